@@ -1,0 +1,25 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: test demo docs clean
+
+test: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n auto
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/broken_detector.py build/demo/detector.onnx
+	-$(BIN)/onnxmend check build/demo/detector.onnx --target rtx
+	$(BIN)/onnxmend fix build/demo/detector.onnx -o build/demo/repaired.onnx --target rtx \
+		--min-shapes image:1x128x128x3 --opt-shapes image:2x128x128x3 --max-shapes image:4x128x128x3
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[rtx,dev]'
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist

@@ -1,0 +1,103 @@
+"""The range of shapes that each input takes, and the flags that spell it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnxmend.errors import InputError
+
+Shape = tuple[int, ...]
+Shapes = str | Mapping[str, Sequence[int]]
+
+LARGEST_DIMENSION = 2**31 - 1
+
+_ENTRY = re.compile(
+    r"""\s*(?P<name>'[^']*'|"[^"]*"|[^,\s][^,]*?)\s*:\s*
+        (?P<shape>\[[-\d,\s]*\]|-?\d+(?:[xX\u00d7]-?\d+)*|scalar)(?:\s*,|\s+|$)""",
+    re.VERBOSE | re.ASCII,
+)
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+
+
+@dataclass(frozen=True)
+class ShapeRange:
+    min: Shape
+    opt: Shape
+    max: Shape
+
+    @property
+    def is_static(self) -> bool:
+        return self.min == self.max
+
+
+Profile = Mapping[str, ShapeRange]
+
+
+def parse_shapes(text: str) -> dict[str, Shape]:
+    """Read trtexec's `a:1x3,'b:0':1x4` or Polygraphy's `a:[1,3] b:[1,4]`."""
+    text = text.translate(_STRAIGHT_QUOTES).strip()
+    shapes: dict[str, Shape] = {}
+    position = 0
+    while position < len(text):
+        entry = _ENTRY.match(text, position)
+        if entry is None:
+            raise InputError(f"Cannot read the shape {text[position:]!r}: write it as NAME:1x3x224x224.")
+        name = entry["name"]
+        if len(name) > 1 and name[0] == name[-1] and name[0] in "'\"":
+            name = name[1:-1]
+        if name in shapes:
+            raise InputError(f"The shape of '{name}' is given twice in one flag.")
+        shapes[name] = tuple(int(size) for size in re.findall(r"-?\d{1,20}", entry["shape"]))
+        position = entry.end()
+    return shapes
+
+
+def format_shape(shape: Sequence[object]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def format_shapes(shapes: Mapping[str, Sequence[object]]) -> str:
+    """The inverse of `parse_shapes`. Names with a colon are quoted, as trtexec 7.0 needs."""
+    return ",".join(
+        (f"'{name}'" if re.search(r"[:,\s]", name) else name) + ":" + format_shape(shape)
+        for name, shape in shapes.items()
+    )
+
+
+def make_profile(
+    shapes: Shapes | None = None,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+) -> dict[str, ShapeRange]:
+    """Combine the four shape flags. `opt` alone fixes a shape; without it, `max` is the usual one."""
+    fixed, smallest, usual, largest = map(_read, (shapes, min_shapes, opt_shapes, max_shapes))
+    profile = {}
+    for name in fixed | smallest | usual | largest:
+        default = fixed.get(name) if name in smallest or name in largest else fixed.get(name, usual.get(name))
+        low, high = smallest.get(name, default), largest.get(name, default)
+        if low is None or high is None:
+            missing = "--min-shapes" if low is None else "--max-shapes"
+            raise InputError(f"'{name}' has one end of a range only: give it in {missing} too.")
+        profile[name] = _checked(name, ShapeRange(low, usual.get(name, fixed.get(name, high)), high))
+    return profile
+
+
+def _read(shapes: Shapes | None) -> dict[str, Shape]:
+    if isinstance(shapes, str):
+        return parse_shapes(shapes)
+    return {name: tuple(map(int, shape)) for name, shape in (shapes or {}).items()}
+
+
+def _checked(name: str, span: ShapeRange) -> ShapeRange:
+    ends = f"min {format_shape(span.min)}, opt {format_shape(span.opt)}, max {format_shape(span.max)}"
+    if not len(span.min) == len(span.opt) == len(span.max):
+        raise InputError(f"The shapes of '{name}' differ in rank: {ends}.")
+    for low, usual, high in zip(span.min, span.opt, span.max, strict=True):
+        if min(low, usual, high) < 0 or high > LARGEST_DIMENSION:
+            raise InputError(f"The shapes of '{name}' must be real sizes, from 0 to 2^31-1: {ends}.")
+        if not low <= usual <= high:
+            raise InputError(f"The shapes of '{name}' must keep min <= opt <= max on every axis: {ends}.")
+    return span
