@@ -1,0 +1,120 @@
+"""Read a model, or say in one line why it is not one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from onnxmend.errors import InputError
+from onnxmend.model.sniff import HEAD_BYTES, describe_file, describe_folder
+from onnxmend.model.spelling import escape_foreign_text, respell
+from onnxmend.model.weights import Weights
+from onnxmend.model.wiring import MAX_NESTING, check_wiring
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+_LARGEST_FILE = 2**31 - 1
+_SOURCE_FILES = "onnxmend.source_files"
+
+
+def load_model(source: ModelSource) -> ir.Model:
+    """Nodes keep the file's order and names. External weights are mapped when they are first read."""
+    if isinstance(source, onnx.ModelProto):
+        label, path = "The model", None
+    else:
+        label, path = repr(os.fspath(source)), Path(source)
+    try:
+        proto = _copy(source) if isinstance(source, onnx.ModelProto) else _read(Path(source))
+    except InputError as error:
+        raise InputError(f"{label} {error}.") from error
+    try:
+        return _convert(proto, path)
+    except (InputError, OSError) as error:
+        raise InputError(f"{label} cannot be used: {error}.") from error
+
+
+def source_files(model: ir.Model) -> tuple[Path, ...]:
+    """The file that `load_model` read, then its weights files. No output may replace one of them."""
+    return tuple(model.meta.get(_SOURCE_FILES, ()))
+
+
+def tensor_holders(model: ir.Model) -> Iterator[tuple[ir.Value | tuple[ir.Node, str], ir.TensorProtocol]]:
+    """Each tensor of the model, after the initializer or the node and attribute name that holds it."""
+    for top in (model.graph, *(function.graph for function in model.functions.values())):
+        for graph in (top, *top.subgraphs()):
+            for value in graph.initializers.values():
+                if value.const_value is not None:
+                    yield value, value.const_value
+            for node in graph:
+                for name, attribute in node.attributes.items():
+                    if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                        yield (node, name), attribute.as_tensor()
+
+
+def _copy(source: onnx.ModelProto) -> onnx.ModelProto:
+    proto = onnx.ModelProto()
+    proto.CopyFrom(source)
+    if not proto.HasField("graph"):
+        raise InputError("has no graph")
+    return proto
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    """Errors are the rest of a sentence that starts with the file's name."""
+    try:
+        size = path.stat().st_size
+        if path.is_dir():
+            raise InputError(f"is {describe_folder(path)}")
+        if not path.is_file():
+            raise InputError("is not a regular file")
+        with path.open("rb") as stream:
+            head = stream.read(HEAD_BYTES)
+        if size <= _LARGEST_FILE and (proto := _parse(path.read_bytes())) is not None:
+            return proto
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        raise InputError("does not exist") from error
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from error
+    beyond = " (an ONNX file holds at most 2 GB)" if size > _LARGEST_FILE else ""
+    raise InputError(f"is {describe_file(head, size)}{beyond}")
+
+
+def _parse(data: bytes) -> onnx.ModelProto | None:
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise InputError(f"nests subgraphs deeper than the limit of {MAX_NESTING}") from error
+        return None
+    if not proto.HasField("graph") and proto.ir_version and proto.opset_import:
+        raise InputError("has no graph")
+    return proto if proto.HasField("graph") else None
+
+
+def _convert(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
+    if not proto.graph.output:
+        raise InputError("its graph has no outputs")
+    weights = Weights(path)
+    escape_foreign_text(proto)
+    respell(proto, weights)
+    check_wiring(proto)
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise InputError(" ".join(str(cause).split())[:200].rstrip(".")) from error
+    if weights.folders:
+        for _, tensor in tensor_holders(model):
+            if isinstance(tensor, ir.ExternalTensor):
+                tensor.base_dir = weights.folders[os.fspath(tensor.location)]
+    if path is not None:
+        files = (folder / location for location, folder in weights.folders.items())
+        model.meta[_SOURCE_FILES] = (path.absolute(), *files)
+    return model
