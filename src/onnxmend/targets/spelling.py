@@ -16,7 +16,7 @@ from onnxmend.targets.versions import DOTTED, Version, format_version, padded, p
 _GAP = r"[ _:=/-]*"
 _PRODUCT = rf"(?:nvidia{_GAP})?(?:tensor{_GAP}rt|trt)"
 # What packages and announcements put after the numbers: -1+cuda10.2, .post1, b6, +b77, .x, GA.
-_TAIL = r"(?:[-+][0-9]+|[ ._+-]?(?:cuda|cu|post|dev|rc|a|b)[0-9.]+|[ _-]?(?:ga|ea|dp)|\.x)*"
+_TAIL = rf"(?:[-+][0-9]+|[ ._+-]?(?:cuda|cu|post|dev|rc|a|b){DOTTED}|[ _-]?(?:ga|ea|dp)|\.x){{0,4}}"
 _NUMBERS = rf"{_GAP}[vr]?({DOTTED}){_TAIL}"
 
 _RTX = re.compile(rf"(?:{_PRODUCT}{_GAP})?rtx(?:{_GAP}v?1(?:\.[0-9]+)+)?")
@@ -27,7 +27,6 @@ _TEGRA_RELEASE = re.compile(r"\bR([0-9]{1,3}) \(release\), REVISION: ([0-9.]+)",
 _BOARD_NOISE = re.compile(
     r"nvidia|jetson|developer|engineering|reference|devkit|kit|module|super|industrial|[0-9]{1,3}gb"
 )
-_LONGEST = 200
 
 
 def parse_target(spelling: str) -> Target:
@@ -38,7 +37,7 @@ def parse_target(spelling: str) -> Target:
     if _RTX.fullmatch(text):
         return Target(RTX)
     if match := _JETPACK.fullmatch(text):
-        return _on(_jetpack(match[1]))
+        return _on(_jetpack(match[1], any_patch=text.endswith(".x")))
     if match := _L4T.fullmatch(text):
         return _on(_l4t(parse_version(match[1])))
     if l4t := read_tegra_release(text):
@@ -78,7 +77,7 @@ def read_tegra_release(text: str) -> Version:
 
 
 def _normalised(spelling: str) -> str:
-    text = unicodedata.normalize("NFKC", spelling[:_LONGEST]).lower()
+    text = unicodedata.normalize("NFKC", spelling).lower()
     text = re.sub("[\u2010-\u2015]", "-", text)
     return " ".join(text.split()).strip("\ufeff'\"[] ")
 
@@ -114,10 +113,15 @@ def _release(version: Version) -> Target:
     raise _unknown("TensorRT", version, (parse_version(row.name) for row in catalog.releases()), hint)
 
 
-def _jetpack(numbers: str) -> JetPack:
+def _jetpack(numbers: str, *, any_patch: bool) -> JetPack:
     # NVIDIA's download paths drop the dots: v461.
     version = parse_version(".".join(numbers) if numbers.isdigit() and len(numbers) <= 3 else numbers)
     known = {parse_version(jetpack.name): jetpack for jetpack in catalog.jetpacks()}
+    line = {
+        candidate: jetpack for candidate, jetpack in known.items() if candidate[: len(version)] == version
+    }
+    if any_patch and len({jetpack.release for jetpack in line.values()}) > 1:
+        raise _too_vague(f"JetPack {numbers}.x", list(line))
     for candidate, jetpack in known.items():
         if len(version) > 1 and padded(candidate) == padded(version):
             return jetpack
@@ -138,10 +142,14 @@ def _unknown(product: str, version: Version, known: Iterable[Version], hint: str
     ordered = sorted(known)
     written = f"{product} {format_version(version)}"
     if members := [each for each in ordered if each[:1] == version]:
-        return InputError(f"{written} is not specific enough. Choose one of: {_listed(members)}.")
+        return _too_vague(written, members)
     earlier = [each for each in ordered if each < version]
     nearest = [*earlier[-1:], *ordered[len(earlier) :][:1]]
     return InputError(f"{written} is not a known version. The nearest known: {_listed(nearest)}.{hint}")
+
+
+def _too_vague(written: str, meanings: Sequence[Version]) -> InputError:
+    return InputError(f"{written} is not specific enough. Choose one of: {_listed(meanings)}.")
 
 
 def _listed(versions: Sequence[Version]) -> str:
