@@ -1,0 +1,134 @@
+"""Run two models on the same inputs, and say what that shows."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxmend.errors import InputError
+from onnxmend.model.load import load_model
+from onnxmend.model.profile import Profile, ShapeRange
+from onnxmend.progress import Progress, silent
+from onnxmend.verification.comparison import Comparison
+from onnxmend.verification.evidence import Evidence, quoted
+from onnxmend.verification.feeds import LARGEST_FEED, FeedMaker, Sample, Trial
+from onnxmend.verification.interface import model_inputs, output_names
+from onnxmend.verification.outputs import BrokenContract, Decoder
+from onnxmend.verification.result import Skipped, Verification
+from onnxmend.verification.runner import CannotRun, TooSlow, start_runner
+from onnxmend.verification.subject import Subject
+
+TIME_BUDGET = 120.0  # seconds after which no further generated run is started
+
+
+def compare_models(
+    original: Path,
+    repaired: Path,
+    *,
+    profile: Profile,
+    samples: Sequence[Sample] = (),
+    tolerance: float | None = None,
+    progress: Progress = silent,
+    original_model: ir.Model | None = None,
+    repaired_model: ir.Model | None = None,
+) -> Verification:
+    """Compare two files in onnxruntime. The optional models save loading them again, and are not changed."""
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise InputError(f"The tolerance must be a number from 0 up, not {tolerance}.")
+    before = load_model(original) if original_model is None else original_model
+    after = load_model(repaired) if repaired_model is None else repaired_model
+    try:
+        _check_interface(before, after)
+        decoder = Decoder.between(before, after)
+    except BrokenContract as error:
+        return Verification("failed", f"The repaired model cannot stand in for the original: {error}.")
+
+    with start_runner() as runner:
+        progress("Loading both models in onnxruntime")
+        reference, candidate = Subject(runner, original, before), Subject(runner, repaired, after)
+        try:
+            reference.load(forgiving=True)
+        except CannotRun as error:
+            return Verification("not-run", f"onnxruntime cannot load the original: {error}.")
+        try:
+            candidate.load()
+        except CannotRun as error:
+            return Verification(
+                "failed", f"onnxruntime loads the original, but not the repaired model: {error}."
+            )
+
+        evidence = Evidence(output_names(before), has_inputs=bool(model_inputs(before)))
+        if reference.is_shifted or candidate.is_shifted:
+            evidence.note("int8 weights were run as the equivalent uint8, for which onnxruntime is exact.")
+        if fixed := _fixed_by_repair(before, after, profile):
+            evidence.note(f"Compared only at the shape that the repaired model fixes: {quoted(fixed)}.")
+        profile = {**fixed, **profile}
+        comparison = Comparison(reference, candidate, decoder, profile, tolerance, evidence)
+        for trial, is_sample in _trials(FeedMaker(before, profile, samples), samples, evidence):
+            progress(f"Comparing outputs: {trial.label}")
+            _attempt(trial, is_sample, comparison)
+            if evidence.failure:
+                break
+        return evidence.verdict()
+
+
+def _check_interface(before: ir.Model, after: ir.Model) -> None:
+    old, new = ([given.name for given in model_inputs(model)] for model in (before, after))
+    kept = output_names(after)
+    for names, fault in (
+        ([name for name in old if name not in new], "it has lost the input"),
+        ([name for name in new if name not in old], "it needs the new input"),
+        ([name for name in output_names(before) if name not in kept], "it has lost the output"),
+    ):
+        if names:
+            raise BrokenContract(f"{fault} {quoted(names)}")
+
+
+def _fixed_by_repair(before: ir.Model, after: ir.Model, profile: Profile) -> dict[str, ShapeRange]:
+    """Dynamic inputs that have no range, and that the repaired model takes in one shape only."""
+    dynamic = {
+        g.name for g in model_inputs(before) if g.dims is None or any(isinstance(d, str) for d in g.dims)
+    }
+    fixed = {}
+    for given in model_inputs(after):
+        shape = tuple(dim for dim in given.dims or () if isinstance(dim, int))
+        if given.name in dynamic and given.name not in profile and shape == given.dims:
+            fixed[given.name] = ShapeRange(shape, shape, shape)
+    return fixed
+
+
+def _trials(maker: FeedMaker, samples: Sequence[Sample], evidence: Evidence) -> Iterator[tuple[Trial, bool]]:
+    """Each trial, and whether it is the user's own. It reads the evidence as it grows."""
+    for sample in samples:
+        yield Trial(sample.label, [sample.feed]), True
+    deadline = time.monotonic() + TIME_BUDGET
+    dropped = []
+    for trials, is_spare in ((maker.planned(), False), (maker.spare(), True)):
+        for trial in trials:
+            if is_spare and not (evidence.runs and evidence.unexercised):
+                break
+            if time.monotonic() > deadline and (evidence.runs or evidence.skipped):
+                dropped.append(trial.label)
+            else:
+                yield trial, False
+    if dropped:
+        evidence.note(f"Left out, because {TIME_BUDGET:g} s were used up: {'; '.join(dropped)}.")
+
+
+def _attempt(trial: Trial, is_sample: bool, comparison: Comparison) -> None:
+    errors: list[CannotRun] = []
+    deadline = time.monotonic() + TIME_BUDGET
+    for feed in trial.feeds:
+        try:
+            return comparison.run(trial.label, feed, is_sample)
+        except CannotRun as error:
+            errors.append(error)
+        if isinstance(errors[-1], TooSlow) or time.monotonic() > deadline:
+            break
+    reason = str(errors[0]) if errors else f"its inputs would hold more than {LARGEST_FEED:,} values"
+    comparison.evidence.skipped.append(Skipped(trial.label, reason))
+    return None

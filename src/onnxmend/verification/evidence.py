@@ -1,0 +1,121 @@
+"""What the runs add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnxmend.verification.interface import Array
+from onnxmend.verification.result import OutputSummary, Run, Skipped, Status, Verification
+from onnxmend.verification.tolerance import check_arrays, is_text
+
+
+@dataclass
+class Evidence:
+    outputs: Sequence[str]
+    has_inputs: bool
+    runs: list[Run] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    random: set[str] = field(default_factory=set)
+    failure: str = ""
+    first_divergence: str | None = None
+    _first_seen: dict[str, Array] = field(default_factory=dict)
+    _varied: set[str] = field(default_factory=set)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def observe(self, name: str, value: Array) -> None:
+        """Keep track of whether an output of the original depends on the input."""
+        if name in self._varied or (value.dtype.kind == "f" and value.size and np.isnan(value).all()):
+            return
+        first = self._first_seen.setdefault(name, value)
+        if not self.has_inputs or _differ(first, value):
+            self._varied.add(name)
+            del self._first_seen[name]
+
+    @property
+    def unexercised(self) -> list[str]:
+        return [name for name in self.outputs if name not in self._varied and name not in self.random]
+
+    def verdict(self) -> Verification:
+        status, reason = self._status()
+        notes = list(self.notes)
+        if status == "passed" and self.unexercised:
+            notes.append(
+                f"Empty or constant in every run, so not shown to be equal: {quoted(self.unexercised)}."
+            )
+        if self.random:
+            notes.append(
+                f"Random in the original, so compared by shape and type only: {quoted(sorted(self.random))}."
+            )
+        summaries = tuple(map(self._summary, self.outputs)) if any(run.outputs for run in self.runs) else ()
+        return Verification(
+            status,
+            reason,
+            tuple(self.runs),
+            summaries,
+            self.first_divergence,
+            tuple(self.skipped),
+            tuple(notes),
+        )
+
+    def _status(self) -> tuple[Status, str]:
+        compared = sum(not run.overflowed for run in self.runs)
+        if self.failure:
+            return "failed", self.failure
+        if not self.runs:
+            return (
+                "not-run",
+                f"onnxruntime could not run the original on any input: {self.skipped[0].reason}.",
+            )
+        if self._varied - self.random:
+            return "passed", f"Same outputs in onnxruntime in {compared} run{'s' * (compared != 1)}."
+        if not compared:
+            return (
+                "inconclusive",
+                "Every run overflowed an assumed bound: give a real --sample, or raise --bound.",
+            )
+        if not self.unexercised and self.random:
+            return "inconclusive", "Every output is random, so only shapes and types could be compared."
+        return "inconclusive", (
+            "The outputs were empty or constant in every run, which proves nothing: "
+            "give a --sample on which the model has something to say."
+        )
+
+    def _summary(self, name: str) -> OutputSummary:
+        checks = [check for run in self.runs for check in run.outputs if check.name == name]
+        return OutputSummary(
+            name,
+            ok=all(check.ok for check in checks),
+            max_abs_error=max(check.max_abs_error for check in checks),
+            max_rel_error=max(check.max_rel_error for check in checks),
+            mismatched=sum(check.mismatched for check in checks),
+            exercised=name in self._varied and name not in self.random,
+            random=name in self.random,
+        )
+
+
+def quoted(names: Collection[str]) -> str:
+    shown: Iterable[str] = list(names)[:8]
+    return ", ".join(f"'{name}'" for name in shown) + (
+        f" and {len(names) - 8} more" if len(names) > 8 else ""
+    )
+
+
+def _differ(first: Array, other: Array) -> bool:
+    """Whether the content differs. The same constant, repeated for a larger batch, does not."""
+    if first.shape != other.shape:
+        first, other = _content(first), _content(other)
+    return not check_arrays("", first, other).ok
+
+
+def _content(array: Array) -> Array:
+    if is_text(array):
+        return np.unique(array)
+    numbers = array[~np.isnan(array)]
+    return np.array([numbers.min(), numbers.max()]) if numbers.size else numbers

@@ -1,0 +1,85 @@
+"""Run models, and variants of them, in onnxruntime in a child process."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxmend.errors import OnnxmendError
+from onnxmend.isolation import ChildFailed, ChildTimedOut, Worker
+from onnxmend.model.save import write_model
+from onnxmend.verification import runtime
+from onnxmend.verification.interface import Feed
+
+Outputs = dict[str, Any]
+
+TIME_LIMIT = 300.0  # seconds to load or run one model once
+
+_BOILERPLATE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Status Message: "
+    r"|/\S+\.(?:cc|h):\d+ (?:[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
+)
+
+
+class CannotRun(OnnxmendError):
+    """onnxruntime gave no result for this feed."""
+
+
+class TooSlow(CannotRun):
+    """The run passed the time limit."""
+
+
+class Runner:
+    """One child process, and a scratch folder for the variants that it runs."""
+
+    def __init__(self, worker: Worker, folder: Path) -> None:
+        self._worker = worker
+        self._paths = (folder / f"{number}.onnx" for number in itertools.count())
+
+    def write(self, model: ir.Model) -> Path:
+        path = next(self._paths)
+        write_model(model, path)
+        return path
+
+    def load(self, path: Path) -> None:
+        with _explained():
+            self._worker.call(runtime.load, str(path))
+
+    def run(self, path: Path, feed: Feed) -> Outputs:
+        with _explained():
+            return self._worker.call(runtime.run, str(path), feed)
+
+    def run_once(self, model: ir.Model, feed: Feed) -> Outputs:
+        """Run a variant, and leave nothing of it in memory or on the disk."""
+        path = self.write(model)
+        try:
+            return self.run(path, feed)
+        finally:
+            with _explained():
+                self._worker.call(runtime.unload, str(path))
+            for file in path.parent.glob(f"{path.name}*"):
+                file.unlink()
+
+
+@contextlib.contextmanager
+def start_runner() -> Iterator[Runner]:
+    with tempfile.TemporaryDirectory(prefix="onnxmend-") as folder, Worker(TIME_LIMIT) as worker:
+        yield Runner(worker, Path(folder))
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ChildTimedOut as error:
+        raise TooSlow(str(error)) from error
+    except ChildFailed as error:
+        text = " ".join(_BOILERPLATE.sub("", str(error)).split()).rstrip(".")
+        raise CannotRun(text if len(text) <= 300 else f"{text[:297]}...") from error

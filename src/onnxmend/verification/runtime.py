@@ -1,0 +1,44 @@
+"""The side of verification that runs in the child process. It imports numpy and onnxruntime only."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+_sessions: dict[str, Any] = {}
+
+
+def load(path: str) -> None:
+    if path in _sessions:
+        return
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Two sessions take turns, so neither may sit on memory or cores while it waits.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    _sessions[path] = onnxruntime.InferenceSession(
+        path, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
+
+
+def unload(path: str) -> None:
+    _sessions.pop(path, None)
+
+
+def run(path: str, feed: Mapping[str, Any]) -> dict[str, Any]:
+    load(path)
+    session = _sessions[path]
+    typed = {given.name: _cast(feed[given.name], given.type) for given in session.get_inputs()}
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, typed), strict=True))
+
+
+def _cast(array: Any, onnx_type: str) -> Any:
+    element = onnx_type.rstrip(")").rpartition("(")[2]
+    return np.asarray(array, dtype=_NUMPY_NAMES.get(element, element), order="C")

@@ -1,0 +1,99 @@
+"""One of the two models under comparison, made ready to run."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.model.load import load_model
+from onnxmend.model.save import serialize_model
+from onnxmend.verification import quantised
+from onnxmend.verification.interface import Feed
+from onnxmend.verification.roles import constant_of
+from onnxmend.verification.runner import CannotRun, Outputs, Runner, TooSlow
+
+_RANDOM = {
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+}
+
+
+class Subject:
+    """Runs the file itself, or a copy where onnxruntime needs help. `model` is not changed."""
+
+    def __init__(self, runner: Runner, path: Path, model: ir.Model) -> None:
+        self.runner, self.model, self._path = runner, model, path
+        self.is_shifted = quantised.has_inexact_products(model)
+
+    def load(self, forgiving: bool = False) -> None:
+        """`forgiving` overlooks faults of the file that do not change what it computes."""
+        try:
+            self.runner.load(self._path)
+        except CannotRun as error:
+            if not forgiving or isinstance(error, TooSlow):
+                raise
+        else:
+            if not self.is_shifted:
+                return
+        self._path = self.runner.write(self.copy())
+        self.runner.load(self._path)
+
+    def copy(self) -> ir.Model:
+        """A copy to edit, which shares the weights."""
+        copy = load_model(serialize_model(self.model)) if _is_unsorted(self.model) else self.model.clone()
+        copy.graph.sort()
+        names = set()
+        for number, node in enumerate(copy.graph.all_nodes()):
+            if node.name in names:
+                node.name = f"{node.name}.{number}"
+            names.add(node.name)
+        quantised.shift_weights(copy)
+        return copy
+
+    def run(self, feed: Feed) -> Outputs:
+        return self.runner.run(self._path, feed)
+
+    def run_nudged(self, feed: Feed) -> list[Outputs]:
+        """The outputs with rounding ties broken upwards and downwards; none if the model rounds nothing."""
+        if not quantised.rounds_activations(self.model):
+            return []
+        feeds = [feed | {quantised.NUDGE_INPUT: np.array(nudge, np.float32)} for nudge in quantised.NUDGES]
+        try:
+            return [self.runner.run(self._nudged, nudged) for nudged in feeds]
+        except CannotRun:
+            return []
+
+    @functools.cached_property
+    def has_random_operators(self) -> bool:
+        graphs = [self.model.graph, *self.model.functions.values()]
+        return any(_is_random(node) for graph in graphs for node in graph.all_nodes())
+
+    @functools.cached_property
+    def _nudged(self) -> Path:
+        copy = self.copy()
+        quantised.add_nudges(copy)
+        return self.runner.write(copy)
+
+
+def _is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
+        training = constant_of(node.inputs[2])
+        return training is None or bool(training.any())
+    return node.op_type in _RANDOM
+
+
+def _is_unsorted(model: ir.Model) -> bool:
+    """Whether a value is used before it is made, which `Model.clone` cannot follow."""
+    made: set[ir.Node | None] = {None}
+    for node in model.graph.all_nodes():
+        if any(value is not None and value.producer() not in made for value in node.inputs):
+            return True
+        made.add(node)
+    return False

@@ -1,0 +1,80 @@
+"""When two arrays count as the same."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxmend.model.profile import format_shape
+from onnxmend.verification.interface import Array
+from onnxmend.verification.result import OutputCheck
+
+RELATIVE = 1e-3
+RELATIVE_IN_HALF_PRECISION = 1e-2
+_SMALLEST_SCALE = 1e-3  # below it, an output is rounding noise around zero
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Error on top of the tolerance: at most `peak` in any value, and `rms` over all of them."""
+
+    peak: float
+    rms: float
+
+
+def is_text(array: Array) -> bool:
+    return array.dtype.kind in "OSU"
+
+
+def check_arrays(
+    name: str, want: Array, got: Array, tolerance: float | None = None, allowance: Allowance | None = None
+) -> OutputCheck:
+    if want.shape != got.shape:
+        problem = f"has shape {format_shape(got.shape)} where the original has {format_shape(want.shape)}"
+        return OutputCheck(name, ok=False, size=want.size, problem=problem)
+    if is_text(want) != is_text(got):
+        return OutputCheck(name, ok=False, size=want.size, problem="is text in one model only")
+    same = _same(want, got, tolerance)
+    errors = np.zeros(0) if is_text(want) else finite_errors(want, got)
+    if allowance and not same.all() and rms(errors) <= allowance.rms:
+        same = same | (np.abs(want.astype(np.float64) - got) <= allowance.peak)
+    mismatched = want.size - int(np.count_nonzero(same))
+    largest = float(errors.max(initial=0))
+    return OutputCheck(
+        name,
+        ok=not mismatched,
+        max_abs_error=largest,
+        max_rel_error=largest / _scale(want) if largest else 0.0,
+        mismatched=mismatched,
+        size=want.size,
+        empty=not want.size,
+        constant=want.size > 1 and bool(np.all(want == want.flat[0])),
+        problem=f"differs in {mismatched} of {want.size} values" if mismatched else "",
+    )
+
+
+def finite_errors(want: Array, got: Array) -> Array:
+    with np.errstate(all="ignore"):
+        errors = np.abs(np.subtract(want, got, dtype=np.float64)).reshape(-1)
+    finite: Array = errors[np.isfinite(errors)]
+    return finite
+
+
+def rms(errors: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(errors)))) if errors.size else 0.0
+
+
+def _same(want: Array, got: Array, tolerance: float | None) -> Array:
+    if want.dtype.kind != "f":
+        return np.asarray(want == got)
+    relative = RELATIVE if tolerance is None else tolerance
+    if want.dtype == np.float16:
+        relative = max(relative, RELATIVE_IN_HALF_PRECISION)
+        want = want.astype(np.float32)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.isclose(got, want, relative, 0.1 * relative * _scale(want), equal_nan=True))
+
+
+def _scale(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)], dtype=np.float64).max(initial=_SMALLEST_SCALE))
