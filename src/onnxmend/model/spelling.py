@@ -44,7 +44,7 @@ def respell(model: onnx.ModelProto, weights: Weights) -> None:
 
 
 def escape_foreign_text(message: Any) -> None:
-    """Escape the bytes of names and notes that are not UTF-8: protobuf reads them, but will not write them."""
+    """Escape text that is not UTF-8, which protobuf reads but will not write."""
     for field, value in message.ListFields():
         if field.type == FieldDescriptor.TYPE_STRING:
             if isinstance(value, bytes):

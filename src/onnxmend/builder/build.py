@@ -1,0 +1,128 @@
+"""The parent's side of a build: its steps, its time limit and its engine file."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from onnxmend.builder import adapter
+from onnxmend.builder.discovery import Builder
+from onnxmend.builder.messages import clean
+from onnxmend.builder.plan import Samples, make_plan
+from onnxmend.builder.result import BuildError, BuildResult, BuildStatus, Stage
+from onnxmend.errors import InputError
+from onnxmend.isolation import ChildCrashed, ChildFailed, ChildTimedOut, Worker
+from onnxmend.model.profile import Profile
+from onnxmend.model.staging import StagedOutput
+from onnxmend.progress import Progress, silent
+
+T = TypeVar("T")
+
+_STEPS = {"fixed": "Building", "range": "Building the range", "max": "Building the largest shapes"}
+
+
+def build_engine(
+    builder: Builder,
+    model: Path,
+    profile: Profile,
+    *,
+    input_values: Samples = (),
+    engine: Path | None = None,
+    protected: Iterable[Path] = (),
+    time_limit: float = 300,
+    progress: Progress = silent,
+    worker: Worker | None = None,
+) -> BuildResult:
+    """Parse and build `model`, all within `time_limit` seconds.
+
+    `input_values` are samples: they give the values of inputs that decide shapes, and the shapes that
+    `profile` omits. `engine` is written only for the status "built", and never over the model or one of
+    `protected`, such as its weights files.
+    """
+    if not model.is_file():
+        raise InputError(f"{str(model)!r} is not a file.")
+    with contextlib.ExitStack() as stack:
+        staged = stack.enter_context(StagedOutput(engine, (model, *protected))) if engine else None
+        if worker is None:
+            worker = stack.enter_context(Worker(time_limit))
+        stack.callback(setattr, worker, "time_limit", worker.time_limit)
+        stack.callback(setattr, worker, "progress", worker.progress)
+        worker.progress = progress
+        result = _Build(builder, worker, time_limit).run(model.absolute(), profile, input_values, staged)
+        if staged and result.status == "built":
+            staged.publish()
+        return result
+
+
+class _Build:
+    def __init__(self, builder: Builder, worker: Worker, time_limit: float) -> None:
+        self._worker = worker
+        self._time_limit = time_limit
+        self._began = time.monotonic()
+        self._stage: Stage | None = None
+        self._known = BuildResult(builder, "built", 0.0)
+
+    def run(
+        self, model: Path, profile: Profile, samples: Samples, staged: StagedOutput | None
+    ) -> BuildResult:
+        name = self._known.builder.name
+        try:
+            return self._steps(model, profile, samples, staged)
+        except ChildFailed as error:
+            stage = self._stage
+            status: BuildStatus
+            if isinstance(error, ChildTimedOut):
+                status, message = "timed-out", f"{name} did not finish within {self._time_limit:g} s."
+            elif stage is None:
+                status, message = "unavailable", f"{name} does not start here: {clean(str(error))}"
+            else:
+                status, message = "crashed", f"{name} crashed: {clean(str(error))}"
+            return self._finish(status, [BuildError(message, stage or "parse", raw=str(error))])
+
+    def _steps(
+        self, model: Path, profile: Profile, samples: Samples, staged: StagedOutput | None
+    ) -> BuildResult:
+        builder = self._known.builder
+        self._worker.progress(f"Parsing with {builder.name}")
+        self._call(adapter.start, builder)
+        self._stage = "parse"
+        parsed = self._call(adapter.parse, model)
+        if parsed.errors:
+            return self._finish("rejected", parsed.errors)
+        self._stage = "build"
+        plan = make_plan(parsed.inputs, profile, samples)
+        self._known = replace(self._known, tensor_shapes=parsed.tensor_shapes, assumed_shapes=plan.assumed)
+        if plan.conflicts:
+            return self._finish("rejected", plan.conflicts)
+        if plan.missing:
+            return self._finish("needs-shapes", plan.missing)
+        for end, shapes in plan.ends().items():
+            step = f"{_STEPS[end]} with {builder.name}"
+            self._worker.progress(step)
+            if errors := self._call(adapter.build, shapes, plan.values, step):
+                return self._finish("rejected", errors)
+            if staged and end != "max":
+                self._save(staged)
+            self._known = replace(self._known, ends_built=(*self._known.ends_built, end))
+        return self._finish("built", ())
+
+    def _save(self, staged: StagedOutput) -> None:
+        try:
+            self._call(adapter.save, staged.path)
+        except (ChildCrashed, ChildTimedOut):
+            raise
+        except ChildFailed as error:
+            raise InputError(f"Cannot write {str(staged.destination)!r}: {error}.") from error
+
+    def _call(self, function: Callable[..., T], *args: object) -> T:
+        self._worker.time_limit = max(0.0, self._began + self._time_limit - time.monotonic())
+        return self._worker.call(function, *args)
+
+    def _finish(self, status: BuildStatus, errors: Iterable[BuildError]) -> BuildResult:
+        return replace(
+            self._known, status=status, seconds=time.monotonic() - self._began, errors=tuple(errors)
+        )
