@@ -1,0 +1,122 @@
+"""What is proven about one value, in every run that succeeds."""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis import reals
+from onnxmend.analysis.dims import Dim, high, is_data_dependent
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Dims: TypeAlias = tuple[Dim, ...]
+Kind = Literal["tensor", "sequence", "optional", "map"]
+
+# Tensors up to this size are followed element by element.
+MOST_ITEMS = 32
+
+FLOAT_TYPES = frozenset({ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE})
+INDEX_TYPES = frozenset({ir.DataType.INT32, ir.DataType.INT64})
+
+
+class NotKnown(Exception):
+    """The analysis cannot prove what was asked for. The message says what is missing."""
+
+
+class Varies(enum.IntEnum):
+    """What a tensor's contents can depend on."""
+
+    NEVER = 0
+    WITH_SHAPES = 1
+    WITH_DATA = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Fact:
+    """None stands for unknown.
+
+    `tensor` holds the contents where they have been worked out. `symbolic` holds them in part: a
+    `Dim` for each integer or boolean, a `Real` for each float. For a sequence, `dtype` and `shape`
+    say what its members have in common, and `members` lists them where their number is known.
+    """
+
+    dtype: ir.DataType | None = None
+    shape: Dims | None = None
+    varies: Varies = Varies.WITH_DATA
+    tensor: ir.TensorProtocol | Array | None = None
+    symbolic: Array | None = None
+    kind: Kind = "tensor"
+    members: tuple[Fact, ...] | None = None
+
+    @staticmethod
+    def of(tensor: ir.TensorProtocol | Array) -> Fact:
+        if isinstance(tensor, np.ndarray):
+            return Fact(dtype_of(tensor), tensor.shape, Varies.NEVER, tensor)
+        return Fact(tensor.dtype, tuple(tensor.shape.numpy()), Varies.NEVER, tensor)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def dims(self) -> Dims:
+        """The shape, for code that cannot go on without it."""
+        if self.shape is None:
+            raise NotKnown("the rank of a tensor is not known")
+        return self.shape
+
+    @cached_property
+    def static_shape(self) -> tuple[int, ...] | None:
+        if self.shape is None or self.kind != "tensor":
+            return None
+        sizes = tuple(dim for dim in self.shape if isinstance(dim, int))
+        return sizes if len(sizes) == len(self.shape) else None
+
+    @property
+    def size(self) -> int | None:
+        return None if self.static_shape is None else math.prod(self.static_shape)
+
+    @property
+    def largest_size(self) -> float:
+        """The most elements that it can have over the profile; infinite if there is no bound."""
+        highs = [math.inf] if self.shape is None else [high(dim) for dim in self.shape]
+        return 0 if 0 in highs else math.prod(highs)
+
+    @property
+    def has_data_dependent_shape(self) -> bool:
+        return any(map(is_data_dependent, self.shape or ()))
+
+    @cached_property
+    def value(self) -> Array | None:
+        if self.tensor is None or isinstance(self.tensor, np.ndarray):
+            return self.tensor
+        return self.tensor.numpy()
+
+    @cached_property
+    def items(self) -> Array | None:
+        """The contents of a small tensor as an object array, whether constant or symbolic."""
+        if self.tensor is None or self.size is None or self.size > MOST_ITEMS:
+            return self.symbolic
+        assert self.value is not None
+        numbers = self.value.ravel().tolist()
+        if self.dtype in FLOAT_TYPES:
+            return object_array([reals.from_number(number) for number in numbers], self.value.shape)
+        if self.value.dtype.kind in "iub":
+            return object_array([int(number) for number in numbers], self.value.shape)
+        return None
+
+
+def dtype_of(array: Array) -> ir.DataType:
+    return ir.DataType.STRING if array.dtype.kind in "OSU" else ir.DataType.from_numpy(array.dtype)
+
+
+def object_array(items: list[Any], shape: tuple[int, ...]) -> Array:
+    array = np.empty(len(items), dtype=object)
+    array[:] = items
+    return array.reshape(shape)

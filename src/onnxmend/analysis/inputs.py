@@ -1,0 +1,84 @@
+"""What is known of the model's inputs: their declared shapes, narrowed by the profile."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from onnxmend.analysis import dims
+from onnxmend.analysis.dims import UNBOUNDED, Bound, Dim
+from onnxmend.analysis.facts import Fact
+from onnxmend.analysis.symbolic import with_items
+from onnxmend.model.graphs import runtime_inputs
+from onnxmend.model.profile import Profile, Shape
+
+# The shapes of inputs that the model is known to be fed, by name.
+Examples = Sequence[Mapping[str, Shape]]
+
+_PLACEHOLDER = re.compile(r"\W*|-?\d+|none|null|unk|unknown|any|dyn|dynamic", re.IGNORECASE)
+
+
+def declared_fact(value: ir.Value) -> Fact:
+    """The kind and element type that the file gives a value. Its shape is only a claim."""
+    if isinstance(value.type, ir.SequenceType):
+        return Fact(value.dtype, kind="sequence")
+    return Fact(value.dtype, kind="optional" if isinstance(value.type, ir.OptionalType) else "tensor")
+
+
+def input_facts(model: ir.Model, profile: Profile, examples: Examples) -> dict[ir.Value, Fact]:
+    """Axes of different inputs that share a meaningful name share a symbol, as they do in TensorRT."""
+    unrelated = misleading_names(model, profile, examples)
+    shared: dict[str, Dim] = {}
+    facts = {}
+    for value in runtime_inputs(model):
+        fact = declared_fact(value)
+        ranges = _ranges(value, profile)
+        if ranges is not None and fact.kind == "tensor":
+            names = _names(value, len(ranges))
+            shape = []
+            for axis, (name, ends) in enumerate(zip(names, ranges, strict=True)):
+                if name is None or name in unrelated or names.count(name) > 1 or _PLACEHOLDER.fullmatch(name):
+                    shape.append(dims.symbol(f"{value.name}[{axis}]", *ends))
+                else:
+                    shape.append(shared.setdefault(name, dims.symbol(name, *ends)))
+            fact = with_items(Fact(fact.dtype, tuple(shape)), None, None, value.name or "?")
+        facts[value] = fact
+    return facts
+
+
+def misleading_names(
+    model: ir.Model, profile: Profile, examples: Examples
+) -> dict[str, list[tuple[ir.Value, int]]]:
+    """Names that several input axes share although their sizes need not be equal, with those axes."""
+    users: dict[str, list[tuple[ir.Value, int]]] = {}
+    for value in runtime_inputs(model):
+        for axis, name in enumerate(_names(value, len(value.shape or ()))):
+            if name is not None:
+                users.setdefault(name, []).append((value, axis))
+    ends = [{name: getattr(span, end) for name, span in profile.items()} for end in ("min", "opt", "max")]
+
+    def seen_unequal(axes: list[tuple[ir.Value, int]], shapes: Mapping[str, Shape]) -> bool:
+        return len({shapes[v.name][axis] for v, axis in axes if v.name and v.name in shapes}) > 1
+
+    return {
+        name: axes
+        for name, axes in users.items()
+        if len(axes) > 1
+        and (_PLACEHOLDER.fullmatch(name) or any(seen_unequal(axes, shapes) for shapes in (*ends, *examples)))
+    }
+
+
+def _names(value: ir.Value, rank: int) -> list[str | None]:
+    if value.shape is None:
+        return [None] * rank
+    return [None if isinstance(dim, int) else dim.value or None for dim in value.shape]
+
+
+def _ranges(value: ir.Value, profile: Profile) -> list[tuple[Bound, Bound]] | None:
+    if span := profile.get(value.name or ""):
+        return list(zip(span.min, span.max, strict=True))
+    if value.shape is None:
+        return None
+    return [(dim, dim) if isinstance(dim, int) and dim >= 0 else (1, UNBOUNDED) for dim in value.shape]

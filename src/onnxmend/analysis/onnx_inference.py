@@ -1,0 +1,67 @@
+"""ONNX's own inference for one node, for the operators that have no shape function here."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxmend.analysis.dims import Dim
+from onnxmend.analysis.facts import MOST_ITEMS, Fact
+from onnxmend.analysis.operation import Operation
+from onnxmend.model.signatures import schema_of
+
+
+def standalone_proto(node: ir.Node) -> onnx.NodeProto:
+    """The node with its operands named `in0`, `in1`, ... and its results `out0`, `out1`, ..."""
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+    proto.input.extend("" if value is None else f"in{i}" for i, value in enumerate(node.inputs))
+    proto.output.extend(f"out{i}" if value.name != "" else "" for i, value in enumerate(node.outputs))
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    return proto
+
+
+def infer_with_onnx(op: Operation) -> list[Fact]:
+    unknown = [Fact()] * len(op.node.outputs)
+    schema = schema_of(op.op_type, op.opset, op.node.domain)
+    if schema is None or any(fact.dtype is None or fact.kind != "tensor" for fact in op.facts):
+        return unknown
+    names: dict[Dim, str] = {}
+    types, data = {}, {}
+    for index, value in enumerate(op.node.inputs):
+        if value is None:
+            continue
+        fact = op.analysis[value]
+        shape = fact.shape and [
+            d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in fact.shape
+        ]
+        types[f"in{index}"] = onnx.helper.make_tensor_type_proto(int(fact.dtype or 0), shape)
+        if fact.tensor is not None and (fact.size or 0) <= MOST_ITEMS:
+            data[f"in{index}"] = onnx.numpy_helper.from_array(np.asarray(fact.value))
+    opsets = [onnx.helper.make_opsetid(*entry) for entry in op.analysis.model.opset_imports.items()]
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, standalone_proto(op.node), types, data, opset_imports=opsets
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+        return unknown
+    sizes = {name: dim for dim, name in names.items()}
+    return [_fact(op, found.get(f"out{index}"), sizes) for index in range(len(op.node.outputs))]
+
+
+def _fact(op: Operation, proto: onnx.TypeProto | None, sizes: dict[str, Dim]) -> Fact:
+    if proto is None or proto.WhichOneof("value") is None:
+        return Fact()
+    if not proto.HasField("tensor_type"):
+        return Fact(kind="sequence" if proto.HasField("sequence_type") else "map")
+    tensor = proto.tensor_type
+    dtype = ir.DataType(tensor.elem_type) if tensor.elem_type else None
+    if not tensor.HasField("shape"):
+        return Fact(dtype)
+    shape = tuple(
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else sizes.get(dim.dim_param) or op.unknown(*sizes.values())
+        for dim in tensor.shape.dim
+    )
+    return Fact(dtype, shape)

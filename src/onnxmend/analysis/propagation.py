@@ -1,0 +1,202 @@
+"""One pass over a model that works out a `Fact` for every value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis.control_flow import if_facts, loop_facts, scan_facts
+from onnxmend.analysis.dtypes import output_dtype
+from onnxmend.analysis.facts import Array, Dims, Fact, NotKnown, Varies
+from onnxmend.analysis.inputs import Examples, declared_fact, input_facts
+from onnxmend.analysis.kernels import compute
+from onnxmend.analysis.onnx_inference import infer_with_onnx
+from onnxmend.analysis.operation import Mismatch, Operation
+from onnxmend.analysis.sequences import CONTAINER_FACTS
+from onnxmend.analysis.shapes import SHAPE_FUNCTIONS
+from onnxmend.analysis.symbolic import follow_items, with_items
+from onnxmend.model.graphs import in_order, subgraphs
+from onnxmend.model.profile import Profile
+from onnxmend.model.signatures import attribute_value
+
+# Constants up to this many elements are computed as they are met, and larger ones on request.
+EAGER_ELEMENTS = 1 << 14
+MOST_ELEMENTS = 1 << 26
+
+RANDOM_OPERATORS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
+# A malformed node shows as one of these in the function that reads it.
+_UNREADABLE = (NotKnown, ValueError, IndexError, TypeError, KeyError, ZeroDivisionError, OverflowError)
+
+
+class Analysis:
+    """Facts by value. `mismatches` holds the nodes that are proven to fail, with the reason."""
+
+    def __init__(self, model: ir.Model, profile: Profile, examples: Examples = ()) -> None:
+        self.model = model
+        self.mismatches: dict[ir.Node, str] = {}
+        self._facts = input_facts(model, profile, examples)
+        self.visit_body(model.graph, [])
+
+    def __getitem__(self, value: ir.Value) -> Fact:
+        fact = self._facts.get(value)
+        if fact is None:
+            fact = declared_fact(value) if value.const_value is None else Fact.of(value.const_value)
+            self._facts[value] = fact
+        return fact
+
+    def __setitem__(self, value: ir.Value, fact: Fact) -> None:
+        self._facts[value] = fact
+
+    def operation(self, node: ir.Node) -> Operation:
+        return Operation(node, self)
+
+    def visit_body(self, graph: ir.Graph, arguments: Sequence[Fact]) -> list[Fact]:
+        self._facts.update(zip(graph.inputs, arguments, strict=False))
+        for node in in_order(graph):
+            self.visit(node)
+        return [self[output] for output in graph.outputs]
+
+    def visit(self, node: ir.Node) -> None:
+        """Work out a node's outputs from what is known of its operands."""
+        op = self.operation(node)
+        self.mismatches.pop(node, None)
+        whole = _WHOLE_FACTS.get(node.op_type) if node.domain == "" else None
+        facts = self._attempt(op, whole) if whole else self._with_contents(op, self._outlines(op))
+        for index, output in enumerate(node.outputs):
+            self._facts[output] = facts[index] if index < len(facts) else declared_fact(output)
+
+    def constant(self, value: ir.Value, most_elements: int = MOST_ELEMENTS) -> Array | None:
+        """The contents of a value that never varies, computed now if they have not been."""
+        pending = [value]
+        while pending:
+            fact, node = self[pending[-1]], pending[-1].producer()
+            if fact.tensor is not None:
+                pending.pop()
+            elif node is None or fact.varies != Varies.NEVER:
+                return None
+            elif missing := [v for v in node.inputs if v is not None and self[v].tensor is None]:
+                pending.extend(missing)
+            else:
+                computed = self._computed(
+                    self.operation(node), [self[v] for v in node.outputs], most_elements
+                )
+                if computed is None:
+                    return None
+                self._facts.update(zip(node.outputs, computed, strict=True))
+        return self[value].value
+
+    def _attempt(self, op: Operation, function: Callable[[Operation], list[Fact]]) -> list[Fact]:
+        try:
+            return function(op)
+        except Mismatch as mismatch:
+            self.mismatches[op.node] = str(mismatch)
+        except _UNREADABLE:
+            pass
+        return []
+
+    def _outlines(self, op: Operation) -> list[Fact]:
+        """Types and shapes."""
+        outputs = op.node.outputs
+        function = SHAPE_FUNCTIONS.get((op.node.domain, op.op_type))
+        dtypes = [output_dtype(op, index) for index in range(len(outputs))]
+        theirs = infer_with_onnx(op) if function is None or None in dtypes else [Fact()] * len(outputs)
+        shapes: list[Dims | None] = [fact.shape for fact in theirs]
+        if function is not None:
+            found = self._attempt(
+                op, lambda op: [Fact(shape=shape) for shape in _per_output(function(op), op)]
+            )
+            shapes = [fact.shape for fact in found] + [None] * len(outputs)
+        for body in subgraphs(op.node):
+            self.visit_body(body, [])
+        varies = _varies(op)
+        return [
+            Fact(dtype or other.dtype or output.dtype, shape, varies, kind=other.kind)
+            for output, dtype, other, shape in zip(outputs, dtypes, theirs, shapes, strict=False)
+        ]
+
+    def _with_contents(self, op: Operation, results: list[Fact]) -> list[Fact]:
+        if not results or op.node in self.mismatches:
+            return results
+        small = all(fact.tensor is not None and fact.largest_size <= EAGER_ELEMENTS for fact in op.facts)
+        if small and results[0].varies == Varies.NEVER:
+            if computed := self._computed(op, results, EAGER_ELEMENTS):
+                return computed
+        try:
+            followed: list[Array | None] = list(follow_items(op, results) or [])
+        except (Mismatch, *_UNREADABLE):
+            followed = []
+        followed += [None] * len(results)
+        return [with_items(fact, items, op.node) for fact, items in zip(results, followed, strict=False)]
+
+    def _computed(self, op: Operation, results: list[Fact], most_elements: int) -> list[Fact] | None:
+        if any(_expected_size(op, fact) > most_elements for fact in results) or op.node in self.mismatches:
+            return None
+        operands = [None if value is None else self[value].value for value in op.node.inputs]
+        try:
+            arrays = compute(op, operands, results)
+        except (Mismatch, *_UNREADABLE):
+            return None
+        if arrays is None or len(arrays) != len(results):
+            return None
+        computed = [Fact.of(array) for array in arrays]
+        # onnxruntime hands back types that NumPy lacks as raw bytes.
+        same_types = all(old.dtype in (None, new.dtype) for old, new in zip(results, computed, strict=True))
+        return computed if same_types else None
+
+
+def analyse(model: ir.Model, profile: Profile | None = None, examples: Examples = ()) -> Analysis:
+    return Analysis(model, profile or {}, examples)
+
+
+def _per_output(shapes: Dims | list[Dims | None], op: Operation) -> list[Dims | None]:
+    return shapes if isinstance(shapes, list) else [shapes] * len(op.node.outputs)
+
+
+def _expected_size(op: Operation, result: Fact) -> float:
+    """How large a constant result will be, so that it can be declined before it is made."""
+    if op.op_type == "Range" and result.size is None:
+        start, limit, step = (float(np.asarray(fact.value).item()) for fact in op.facts)
+        return abs((limit - start) / step) if step else np.inf
+    return result.largest_size
+
+
+def _varies(op: Operation) -> Varies:
+    if op.signature is None or op.op_type in RANDOM_OPERATORS or subgraphs(op.node):
+        return Varies.WITH_DATA
+    if (
+        op.op_type == "Dropout"
+        and (training := op.optional(2))
+        and (training.value is None or training.value)
+    ):
+        return Varies.WITH_DATA
+    if op.op_type in ("Shape", "Size", "EyeLike"):
+        return Varies.WITH_DATA if op.fact().has_data_dependent_shape else Varies.WITH_SHAPES
+    return max((fact.varies for fact in op.facts), default=Varies.NEVER)
+
+
+def _constant_facts(op: Operation) -> list[Fact]:
+    (attribute,) = op.node.attributes.values()
+    if attribute.type == ir.AttributeType.TENSOR:
+        return [Fact.of(attribute.value)]
+    dtype = {"int": np.int64, "flo": np.float32, "str": object}[attribute.name.removeprefix("value_")[:3]]
+    return [Fact.of(np.array(attribute_value(attribute), dtype))]
+
+
+def _cast_like_facts(op: Operation) -> list[Fact]:
+    source, dtype = op.fact(), op.fact(1).dtype
+    return [source if dtype == source.dtype else Fact(dtype, source.shape, _varies(op))]
+
+
+_WHOLE_FACTS: dict[str, Callable[[Operation], list[Fact]]] = {
+    "CastLike": _cast_like_facts,
+    "Constant": _constant_facts,
+    "If": if_facts,
+    "Loop": loop_facts,
+    "Scan": scan_facts,
+    **CONTAINER_FACTS,
+}

@@ -1,0 +1,6 @@
+"""The shapes of each operator's outputs, by family."""
+
+from onnxmend.analysis.shapes import elementwise, indexing, layout, neural, onnxruntime_ops, spatial
+from onnxmend.analysis.shapes.table import SHAPE_FUNCTIONS
+
+__all__ = ["SHAPE_FUNCTIONS", "elementwise", "indexing", "layout", "neural", "onnxruntime_ops", "spatial"]

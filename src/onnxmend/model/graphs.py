@@ -1,0 +1,93 @@
+"""Walking and editing graphs that nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            found.append(attribute.value)
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            found.extend(attribute.value)
+    return found
+
+
+def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """Every node, each followed by the nodes of its subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from walk(graph)
+
+
+def captured_values(node: ir.Node) -> list[ir.Value]:
+    """The outer values that a node's subgraphs read, in order of first use."""
+    read: dict[ir.Value, None] = {}
+    for graph in subgraphs(node):
+        own = {*graph.inputs, *graph.initializers.values(), *(v for inner in graph for v in inner.outputs)}
+        wanted = [*(value for inner in graph for value in dependencies(inner)), *graph.outputs]
+        read.update((value, None) for value in wanted if value not in own)
+    return list(read)
+
+
+def dependencies(node: ir.Node) -> list[ir.Value]:
+    """Everything that must exist before a node can run."""
+    return [value for value in node.inputs if value is not None] + captured_values(node)
+
+
+def in_order(graph: ir.Graph) -> list[ir.Node]:
+    """The graph's own nodes with producers first, and otherwise in the order that they have."""
+    placed: dict[ir.Node, None] = {}
+    seen: set[ir.Node] = set()
+    for start in graph:
+        pending = [(start, False)]
+        while pending:
+            node, ready = pending.pop()
+            if ready:
+                placed[node] = None
+            elif node not in seen:
+                seen.add(node)
+                pending.append((node, True))
+                producers = (value.producer() for value in reversed(dependencies(node)))
+                pending.extend((p, False) for p in producers if p and p not in seen and p.graph is graph)
+    return list(placed)
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def runtime_inputs(model: ir.Model) -> list[ir.Value]:
+    """The inputs that the user feeds. TensorRT takes an input that has an initializer for a weight."""
+    return [value for value in model.graph.inputs if not value.is_initializer()]
+
+
+def detach(node: ir.Node) -> None:
+    """Stop a discarded node, and all that is nested in it, from counting as a user of any value."""
+    for inner in walk([node]):
+        for index in range(len(inner.inputs)):
+            inner.replace_input_with(index, None)
+
+
+def remove_node(node: ir.Node) -> None:
+    detach(node)
+    if node.graph is not None:
+        node.graph.remove(node)
+
+
+def remove_dead_code(graph: ir.Graph) -> None:
+    """Drop the nodes and initializers that no output needs. The graph must be sorted."""
+    for node in reversed(graph):
+        if any(is_used(output) for output in node.outputs):
+            for body in subgraphs(node):
+                remove_dead_code(body)
+        else:
+            remove_node(node)
+    for name, value in list(graph.initializers.items()):
+        if not is_used(value) and not value.is_graph_input():
+            del graph.initializers[name]

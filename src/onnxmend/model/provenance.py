@@ -1,0 +1,64 @@
+"""Which of the user's nodes a node stands for, and which rule made it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxmend.model.graphs import walk
+
+_ORIGIN = "onnxmend.origin"
+_RULE = "onnxmend.rule"
+
+_TRACEBACK_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_TORCHSCRIPT_FRAME = re.compile(r"^(\S+\.py)\((\d+)\):", re.MULTILINE)
+_FRAMEWORK_PATH = re.compile(r"[/\\]torch[/\\]|^<")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A node of the user's file. One without a name goes by its first output."""
+
+    name: str
+    op_type: str
+    source_line: str | None = None
+
+
+def record_origins(model: ir.Model) -> None:
+    for node in walk(model.graph):
+        origin_of(node)
+
+
+def origin_of(node: ir.Node) -> Origin:
+    origin: Origin | None = node.meta.get(_ORIGIN)
+    if origin is None:
+        origin = node.meta[_ORIGIN] = Origin(_own_name(node), node.op_type, _source_line(node))
+    return origin
+
+
+def rule_behind(node: ir.Node) -> str | None:
+    """The rule that made a node, or None for one of the user's."""
+    rule: str | None = node.meta.get(_RULE)
+    return rule
+
+
+def stamp(node: ir.Node, origin: Origin, rule: str | None) -> None:
+    node.meta[_ORIGIN] = origin
+    node.meta[_RULE] = rule
+
+
+def _own_name(node: ir.Node) -> str:
+    # onnx-ir makes up names of this form for nodes that have none in the file.
+    named = node.name and not re.fullmatch(rf"node_{re.escape(node.op_type)}_\d+", node.name)
+    if named or "namespace" in node.metadata_props:
+        return node.name or ""
+    return next((output.name for output in node.outputs if output.name), node.op_type)
+
+
+def _source_line(node: ir.Node) -> str | None:
+    """The innermost frame of the user's own code, from the stack that PyTorch's exporters record."""
+    frames = _TRACEBACK_FRAME.findall(node.metadata_props.get("pkg.torch.onnx.stack_trace", ""))[::-1]
+    frames += _TORCHSCRIPT_FRAME.findall(node.doc_string or "")
+    return next((f"{path}:{line}" for path, line in frames if not _FRAMEWORK_PATH.search(path)), None)
