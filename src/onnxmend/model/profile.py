@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ Shapes = str | Mapping[str, Sequence[int]]
 
 LARGEST_DIMENSION = 2**31 - 1
 
+_SIZE = r"-?\d{1,30}"
 _ENTRY = re.compile(
-    r"""\s*(?P<name>'[^']*'|"[^"]*"|[^,\s][^,]*?)\s*:\s*
-        (?P<shape>\[[-\d,\s]*\]|-?\d+(?:[xX\u00d7]-?\d+)*|scalar)(?:\s*,|\s+|$)""",
+    rf"""\s*(?P<name>'[^'\n]+'|"[^"\n]+"|[^,\s'"][^,\n]*?)\s*:\s*
+        (?P<shape>\[\s*(?:{_SIZE}\s*(?:,\s*|(?=\])))*\]|{_SIZE}(?:[xX\u00d7]{_SIZE})*|scalar)
+        (?:\s*,|\s+|$)""",
     re.VERBOSE | re.ASCII,
 )
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
@@ -45,11 +48,11 @@ def parse_shapes(text: str) -> dict[str, Shape]:
         if entry is None:
             raise InputError(f"Cannot read the shape {text[position:]!r}: write it as NAME:1x3x224x224.")
         name = entry["name"]
-        if len(name) > 1 and name[0] == name[-1] and name[0] in "'\"":
+        if name[0] in "'\"":
             name = name[1:-1]
         if name in shapes:
             raise InputError(f"The shape of '{name}' is given twice in one flag.")
-        shapes[name] = tuple(int(size) for size in re.findall(r"-?\d{1,20}", entry["shape"]))
+        shapes[name] = tuple(int(size) for size in re.findall(_SIZE, entry["shape"]))
         position = entry.end()
     return shapes
 
@@ -60,10 +63,7 @@ def format_shape(shape: Sequence[object]) -> str:
 
 def format_shapes(shapes: Mapping[str, Sequence[object]]) -> str:
     """The inverse of `parse_shapes`. Names with a colon are quoted, as trtexec 7.0 needs."""
-    return ",".join(
-        (f"'{name}'" if re.search(r"[:,\s]", name) else name) + ":" + format_shape(shape)
-        for name, shape in shapes.items()
-    )
+    return ",".join(f"{_quoted(name)}:{format_shape(shape)}" for name, shape in shapes.items())
 
 
 def make_profile(
@@ -88,7 +88,15 @@ def make_profile(
 def _read(shapes: Shapes | None) -> dict[str, Shape]:
     if isinstance(shapes, str):
         return parse_shapes(shapes)
-    return {name: tuple(map(int, shape)) for name, shape in (shapes or {}).items()}
+    try:
+        return {name: tuple(map(operator.index, shape)) for name, shape in (shapes or {}).items()}
+    except TypeError as error:
+        raise InputError(f"A shape must be a sequence of whole numbers: {error}.") from error
+
+
+def _quoted(name: str) -> str:
+    quote = '"' if "'" in name else "'"
+    return quote + name + quote if re.search(r"""[:,\s'"]""", name) else name
 
 
 def _checked(name: str, span: ShapeRange) -> ShapeRange:
