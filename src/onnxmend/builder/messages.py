@@ -27,9 +27,7 @@ _CLEANING = (
     (r"^Assertion .*? failed\. (?=\S)", ""),
     (r"(\S+: )\1", r"\1"),
 )
-_PARSER_ECHO = re.compile(
-    r"While parsing node|--- (?:Begin|End) node|In function \w+:|^\s*(?:input|output): \""
-)
+_PARSER_ECHO = re.compile(r"While parsing node|--- (?:Begin|End) node|In function \w+:|\bop_type: \"")
 _FOLLOW_ON = re.compile(
     r"engine != nullptr|Network validation failed|Builder failed while|Could not compute dimensions"
     r"|network is not valid|Failed to parse|Network must have at least one output"
