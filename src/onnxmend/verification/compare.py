@@ -21,6 +21,7 @@ from onnxmend.verification.outputs import BrokenContract, Decoder
 from onnxmend.verification.result import Skipped, Verification
 from onnxmend.verification.runner import CannotRun, TooSlow, start_runner
 from onnxmend.verification.subject import Subject
+from onnxmend.verification.ties import rounds_activations
 
 TIME_BUDGET = 120.0  # seconds after which no further generated run is started
 
@@ -68,7 +69,7 @@ def compare_models(
             evidence.note(f"Compared only at the shape that the repaired model fixes: {quoted(fixed)}.")
         profile = {**fixed, **profile}
         comparison = Comparison(reference, candidate, decoder, profile, tolerance, evidence)
-        for trial, is_sample in _trials(FeedMaker(before, profile, samples), samples, evidence):
+        for trial, is_sample in _trials(before, profile, samples, evidence):
             progress(f"Comparing outputs: {trial.label}")
             _attempt(trial, is_sample, comparison)
             if evidence.failure:
@@ -101,15 +102,19 @@ def _fixed_by_repair(before: ir.Model, after: ir.Model, profile: Profile) -> dic
     return fixed
 
 
-def _trials(maker: FeedMaker, samples: Sequence[Sample], evidence: Evidence) -> Iterator[tuple[Trial, bool]]:
+def _trials(
+    model: ir.Model, profile: Profile, samples: Sequence[Sample], evidence: Evidence
+) -> Iterator[tuple[Trial, bool]]:
     """Each trial, and whether it is the user's own. It reads the evidence as it grows."""
     for sample in samples:
         yield Trial(sample.label, [sample.feed]), True
     deadline = time.monotonic() + TIME_BUDGET
-    dropped = []
+    maker, dropped = FeedMaker(model, profile, samples), []
+    # Only large values show where a quantiser saturates.
+    saturates = rounds_activations(model)
     for trials, is_spare in ((maker.planned(), False), (maker.spare(), True)):
         for trial in trials:
-            if is_spare and not (evidence.runs and evidence.unexercised):
+            if is_spare and not (evidence.runs and (evidence.unexercised or saturates)):
                 break
             if time.monotonic() > deadline and (evidence.runs or evidence.skipped):
                 dropped.append(trial.label)

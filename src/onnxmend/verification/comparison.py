@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from onnxmend.model.profile import Profile
+from onnxmend.model.profile import Profile, Shape
 from onnxmend.verification.batching import joined, run_in_rows
 from onnxmend.verification.divergence import first_divergence
 from onnxmend.verification.evidence import Evidence
-from onnxmend.verification.interface import Array, Feed, model_inputs, shapes_of
+from onnxmend.verification.interface import Feed, model_inputs, shapes_of
 from onnxmend.verification.outputs import BrokenContract, Decoder
-from onnxmend.verification.quantised import tie_allowance
 from onnxmend.verification.result import OutputCheck, Run
 from onnxmend.verification.runner import CannotRun, Outputs, TooSlow
 from onnxmend.verification.subject import Subject
+from onnxmend.verification.ties import rounds_activations, run_nudged, run_stages, tie_allowance
 from onnxmend.verification.tolerance import check_arrays
 
 _RERUNS = 24  # a few random bits can come out the same several times in a row
@@ -34,60 +35,62 @@ class Comparison:
 
     def run(self, label: str, feed: Feed, is_sample: bool) -> None:
         """Add one run to the evidence. Raises `CannotRun` if the original gives nothing to compare with."""
-        record = Run(label, shapes_of(feed))
-        want, parts = self._reference(feed)
+        record, evidence = Run(label, shapes_of(feed)), self.evidence
+        refusal, want, parts = None, {}, []
         try:
-            got = self.repaired.run(feed)
-        except CannotRun as error:
-            if isinstance(want, CannotRun) and not self._batch_was_opened():
-                raise want from error
-            self.evidence.runs.append(dataclasses.replace(record, error=str(error)))
-            self.evidence.failure = f"The repaired model does not run ({label}): {error}."
-            return
-        if self.decoder.overflowed(got):
-            self.evidence.runs.append(dataclasses.replace(record, overflowed=True))
-            if is_sample:
-                self.evidence.failure = f"{label} overflows an assumed bound: raise it with --bound."
-            else:
-                self.evidence.note(f"Not compared, because it overflowed an assumed bound: {label}.")
-            return
-        if isinstance(want, CannotRun):
-            want = self._joined(parts, got)
-        elif self._shapes_differ(want, got) and (parts := run_in_rows(self.original, self.profile, feed)):
-            # With its batch baked into a Reshape, an original may run on a larger one and scramble it.
-            want, parts = (
-                (want, [])
-                if self._shapes_differ(joined(parts, _shapes(got)), got)
-                else (self._joined(parts, got), parts)
-            )
-        checks = self._check_all(want, got) if parts else self._check_with_care(feed, want, got)
-        self.evidence.runs.append(dataclasses.replace(record, outputs=tuple(checks)))
-        if failed := [check for check in checks if not check.ok]:
-            self.evidence.failure = f"The output '{failed[0].name}' {failed[0].problem} ({label})."
-            if not parts:
-                names = {check.name for check in failed}
-                found = first_divergence(self.original, self.repaired, feed, names, self.tolerance)
-                self.evidence.first_divergence = found
-            return
-        for name, value in want.items():
-            self.evidence.observe(name, self.decoder.as_array(name, value))
-
-    def _reference(self, feed: Feed) -> tuple[Outputs | CannotRun, list[Outputs]]:
-        """The original's outputs; or why it has none, and its outputs for the parts of the batch."""
-        try:
-            return self.original.run(feed), []
+            want = self.original.run(feed)
         except CannotRun as error:
             if isinstance(error, TooSlow) or not (parts := run_in_rows(self.original, self.profile, feed)):
                 raise
-            return error, parts
+            refusal = error
+        try:
+            got = self.repaired.run(feed)
+        except CannotRun as error:
+            if refusal and not self._batch_was_opened():
+                raise refusal from error
+            evidence.runs.append(dataclasses.replace(record, error=str(error)))
+            evidence.failure = f"The repaired model does not run ({label}): {error}."
+            return
+        if self.decoder.overflowed(got):
+            evidence.runs.append(dataclasses.replace(record, overflowed=True))
+            if is_sample:
+                evidence.failure = f"{label} overflows an assumed bound: raise it with --bound."
+            else:
+                evidence.note(f"Not compared, because it overflowed an assumed bound: {label}.")
+            return
+        parts = parts or self._parts_if_scrambled(feed, want, got)
+        if parts:
+            evidence.note("The original has a fixed batch, so it ran larger batches a part at a time.")
+            want = joined(parts, self._unpadded_shapes(got))
+        checks = self._check_all(want, got) if parts else self._check_with_care(feed, want, got)
+        evidence.runs.append(dataclasses.replace(record, outputs=tuple(checks)))
+        if failed := {check.name: check for check in checks if not check.ok}:
+            first = next(iter(failed.values()))
+            evidence.failure = f"The output '{first.name}' {first.problem} ({label})."
+            if not parts and evidence.first_divergence is None:
+                evidence.first_divergence = first_divergence(
+                    self.original, self.repaired, feed, failed, self.tolerance
+                )
+            return
+        for name, value in want.items():
+            evidence.observe(name, self.decoder.as_array(name, value))
 
-    def _joined(self, parts: list[Outputs], got: Outputs) -> Outputs:
-        self.evidence.note(
-            "The original has a fixed batch, so it was run on larger batches a part at a time."
+    def _parts_if_scrambled(self, feed: Feed, want: Outputs, got: Outputs) -> list[Outputs]:
+        """With its batch baked into a Reshape, an original may run on a larger one and misshape it."""
+        shapes = self._unpadded_shapes(got)
+        if self._unpadded_shapes(want).items() <= shapes.items():
+            return []
+        parts = run_in_rows(self.original, self.profile, feed)
+        return (
+            parts if parts and self._unpadded_shapes(joined(parts, shapes)).items() <= shapes.items() else []
         )
-        return joined(
-            parts, {name: shape for name, shape in _shapes(got).items() if name not in self.decoder.padding}
-        )
+
+    def _unpadded_shapes(self, outputs: Outputs) -> dict[str, Shape]:
+        return {
+            name: value.shape
+            for name, value in outputs.items()
+            if isinstance(value, np.ndarray) and name not in self.decoder.padding
+        }
 
     def _batch_was_opened(self) -> bool:
         before = {given.name: (given.dims or ())[:1] for given in model_inputs(self.original.model)}
@@ -95,26 +98,35 @@ class Comparison:
             (given.dims or ())[:1] != before[given.name] for given in model_inputs(self.repaired.model)
         )
 
-    def _shapes_differ(self, want: Outputs, got: Outputs) -> bool:
-        shapes = _shapes(got)
-        return any(
-            shapes.get(name, shape) != shape
-            for name, shape in _shapes(want).items()
-            if name not in self.decoder.padding
-        )
-
     def _check_with_care(self, feed: Feed, want: Outputs, got: Outputs) -> list[OutputCheck]:
         """Strictly, except where the original does not agree with itself: at random, or on rounding ties."""
         checks = self._check_all(want, got)
         if self.original.has_random_operators:
             checks = self._check_random(feed, want, got, checks)
-        if any(check.mismatched for check in checks) and (nudged := self.original.run_nudged(feed)):
-            checks = [c if c.ok else self._check(c.name, want, got, nudged) for c in checks]
-            if all(check.ok for check in checks):
-                self.evidence.note(
-                    "The model is quantised: differences were accepted up to twice as large as "
-                    "those that rounding ties cause in the original itself."
-                )
+        if any(check.mismatched for check in checks) and rounds_activations(self.original.model):
+            # Where the ties cannot be measured, the strict result stands.
+            with contextlib.suppress(CannotRun):
+                return self._check_ties(feed, want, got, checks)
+        return checks
+
+    def _check_ties(
+        self, feed: Feed, want: Outputs, got: Outputs, strict: list[OutputCheck]
+    ) -> list[OutputCheck]:
+        doubtful = [check.name for check in strict if not check.ok]
+        if (stages := run_stages(self.original, self.repaired, feed)) is None:
+            self.evidence.note("A run of the quantised model was too large to compare stage by stage.")
+        else:
+            for name in (*stages.cuts, *doubtful):
+                if not self._check(name, stages.want, stages.got, stages.nudged).ok:
+                    self.evidence.first_divergence = name if name in stages.cuts else None
+                    return strict
+        nudged = run_nudged(self.original.runner, self.original.copy(), feed)
+        checks = [check if check.ok else self._check(check.name, want, got, nudged) for check in strict]
+        if all(check.ok for check in checks):
+            self.evidence.note(
+                "The model is quantised: differences were accepted up to twice as large as "
+                "those that rounding ties cause in the original itself."
+            )
         return checks
 
     def _check_random(
@@ -158,9 +170,6 @@ class Comparison:
             expected, found = self.decoder.pair(name, want[name], got)
         except BrokenContract as error:
             return OutputCheck(name, ok=False, problem=str(error))
-        others: list[Array] = [self.decoder.as_array(name, outputs[name]) for outputs in nudged]
-        return check_arrays(name, expected, found, self.tolerance, tie_allowance(expected, others))
-
-
-def _shapes(outputs: Outputs) -> dict[str, tuple[int, ...]]:
-    return {name: value.shape for name, value in outputs.items() if isinstance(value, np.ndarray)}
+        others = [self.decoder.as_array(name, outputs[name]) for outputs in nudged]
+        allowance = tie_allowance(expected, others) if others else None
+        return check_arrays(name, expected, found, self.tolerance, allowance)

@@ -74,7 +74,8 @@ class Evidence:
                 f"onnxruntime could not run the original on any input: {self.skipped[0].reason}.",
             )
         if self._varied - self.random:
-            return "passed", f"Same outputs in onnxruntime in {compared} run{'s' * (compared != 1)}."
+            left = f"; the original could not do {len(self.skipped)} more" if self.skipped else ""
+            return "passed", f"Same outputs in onnxruntime in {compared} run{'s' * (compared != 1)}{left}."
         if not compared:
             return (
                 "inconclusive",

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from onnxmend.analysis import Analysis, analyse
 from onnxmend.model.profile import Profile, Shape, ShapeRange
-from onnxmend.verification.interface import Feed, Input, model_inputs, shapes_of
+from onnxmend.verification.interface import Array, Feed, Input, model_inputs, picture_axes, shapes_of
 from onnxmend.verification.roles import Extent, Setting, Switch, roles_of
 from onnxmend.verification.sizes import candidate_shapes
-from onnxmend.verification.values import RECIPES, Filler, of_kind, switch_values
+from onnxmend.verification.values import RECIPES, Filler, switch_values
 
 LARGEST_FEED = 2**26  # values in all the generated inputs of one run
 _SHAPE_GUESSES = 24
@@ -44,8 +45,8 @@ class FeedMaker:
         self._model, self._profile, self._samples = model, profile, samples
         self._inputs = model_inputs(model)
         self._roles = {given.name: roles_of(given, model) for given in self._inputs}
-        self._turns = itertools.count()
-        self._measurers = functools.cache(self._measurer)
+        self._seeds = itertools.count()
+        self._analyses: dict[tuple[tuple[str, Shape], ...], Analysis] = {}
 
     def planned(self) -> Iterator[Trial]:
         """The ends of the range, inputs like the samples, and the other sides of each If."""
@@ -67,6 +68,11 @@ class FeedMaker:
 
     def spare(self) -> Iterator[Trial]:
         """Other kinds of values, for a model whose outputs stayed empty or constant."""
+        for sample in self._samples[:1]:
+            # A picture does not say which scaling the model was trained on.
+            pictures = {name: array * 255 for name, array in sample.feed.items() if _is_unit_picture(array)}
+            if pictures:
+                yield Trial(f"{sample.label}, times 255", [sample.feed | pictures])
         for number, recipe in enumerate(RECIPES if self._inputs else ()):
             if number >= len(_ENDS):
                 feeds = itertools.chain(self._generated("usual", number), self._generated("smallest", number))
@@ -136,12 +142,12 @@ class FeedMaker:
         return {
             name: sample.feed[name]
             for name, roles in self._roles.items()
-            if sample and (of_kind(roles, Setting) or of_kind(roles, Switch))
+            if sample and any(isinstance(role, Setting | Switch) for role in roles)
         }
 
     def _feed(self, shapes: Mapping[str, Shape], turn: int, like: Sample | None, pinned: Feed) -> Feed:
         filler = Filler(
-            turn, np.random.default_rng(next(self._turns)), self._measurers(tuple(shapes.items()))
+            turn, np.random.default_rng(next(self._seeds)), functools.partial(self._measure, shapes)
         )
         feed = {}
         for given in self._inputs:
@@ -154,30 +160,18 @@ class FeedMaker:
                 feed[name] = filler.derive(given, shapes[name], roles, like.feed[name])
         return feed
 
-    def _measurer(self, shapes: tuple[tuple[str, Shape], ...]) -> Callable[[Extent], int | None]:
-        """Sizes of inner tensors for these shapes. The analysis runs only if a table is not a weight."""
-
-        @functools.cache
-        def analysis():  # type: ignore[no-untyped-def]
-            from onnxmend.analysis import analyse
-
-            return analyse(self._model, {name: ShapeRange(shape, shape, shape) for name, shape in shapes})
-
-        def measure(extent: Extent) -> int | None:
-            shape: Sequence[object] | None
-            if extent.value.const_value is not None:
-                shape = extent.value.const_value.shape.numpy()
-            elif extent.value in self._model.graph.inputs:
-                shape = dict(shapes)[extent.value.name or ""]
-            else:
-                try:
-                    shape = analysis()[extent.value].shape
-                except ImportError:
-                    shape = None
-            size = shape[extent.axis] if shape and -len(shape) <= extent.axis < len(shape) else None
-            return size if isinstance(size, int) else None
-
-        return measure
+    def _measure(self, shapes: Mapping[str, Shape], extent: Extent) -> int | None:
+        """The size of a table for these input shapes. The analysis runs only if it is not a weight."""
+        shape: Sequence[object] | None
+        if extent.value.const_value is not None:
+            shape = extent.value.const_value.shape.numpy()
+        else:
+            key = tuple(shapes.items())
+            if key not in self._analyses:
+                self._analyses[key] = analyse(self._model, {n: ShapeRange(s, s, s) for n, s in key})
+            shape = self._analyses[key][extent.value].shape
+        size = shape[extent.axis] if shape and -len(shape) <= extent.axis < len(shape) else None
+        return size if isinstance(size, int) else None
 
 
 def generate_feeds(model: ir.Model, profile: Profile, samples: Sequence[Sample] = ()) -> list[Sample]:
@@ -188,6 +182,10 @@ def generate_feeds(model: ir.Model, profile: Profile, samples: Sequence[Sample] 
 
 def _affordable(shapes: Mapping[str, Shape]) -> bool:
     return sum(map(math.prod, shapes.values())) <= LARGEST_FEED
+
+
+def _is_unit_picture(array: Array) -> bool:
+    return array.dtype.kind == "f" and bool(picture_axes(array.shape) and np.all((array >= 0) & (array <= 1)))
 
 
 def _setting(given: Input, value: float) -> Callable[[Feed], Feed]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from onnxmend.analysis.inputs import misleading_names
+from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.profile import Profile, Shape
 
 Array = NDArray[Any]
@@ -19,7 +22,6 @@ Dims = tuple[int | str, ...]
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _SMALLEST_PICTURE = 5
-_PLACEHOLDERS = {"?", "none", "null", "unknown", "-1"}
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,10 @@ class Input:
 
 def model_inputs(model: ir.Model) -> list[Input]:
     """The inputs that have to be fed: initializers that are listed as inputs keep their values."""
+    unrelated = misleading_names(model, {}, ())
     return [
-        Input(value, value.name or "", _numpy_type(value), _dims(value))
-        for value in model.graph.inputs
-        if value.name not in model.graph.initializers
+        Input(value, value.name or "", _numpy_type(value), _dims(value, unrelated))
+        for value in runtime_inputs(model)
     ]
 
 
@@ -78,12 +80,11 @@ def _numpy_type(value: ir.Value) -> np.dtype[Any]:
     return np.dtype(object) if value.dtype == ir.DataType.STRING else value.dtype.numpy()
 
 
-def _dims(value: ir.Value) -> Dims | None:
-    return None if value.shape is None else tuple(map(_dim, value.shape))
+def _dims(value: ir.Value, unrelated: Container[str]) -> Dims | None:
+    return None if value.shape is None else tuple(_dim(dim, unrelated) for dim in value.shape)
 
 
-def _dim(dim: int | ir.SymbolicDim) -> int | str:
+def _dim(dim: int | ir.SymbolicDim, unrelated: Container[str]) -> int | str:
     if isinstance(dim, int):
         return dim if dim >= 0 else ""
-    name = str(dim.value or "")
-    return "" if name.lower() in _PLACEHOLDERS else name
+    return "" if dim.value is None or dim.value in unrelated else dim.value

@@ -141,12 +141,7 @@ _LARGEST_SETTING = 16  # values in an input that may be a shape or a set of pads
 
 def roles_of(given: Input, model: ir.Model) -> list[Role]:
     """Every role that the input plays, the nearest use first."""
-    dims = given.dims
-    is_small = (
-        dims is not None
-        and len(dims) <= 1
-        and all(isinstance(d, int) and d <= _LARGEST_SETTING for d in dims)
-    )
+    is_small = _could_be_setting(given)
     roles = [
         role
         for node, operand in uses_of(given.value, model)
@@ -156,7 +151,7 @@ def roles_of(given: Input, model: ir.Model) -> list[Role]:
     if is_small:
         for node, operand in uses_of(given.value, model, _ARITHMETIC):
             roles += _steering_roles(node, operand, model)
-    return [*roles, Mask()] if given.dtype == np.bool_ and dims != () else roles
+    return [*roles, Mask()] if given.dtype == np.bool_ else roles
 
 
 def uses_of(
@@ -179,6 +174,13 @@ def constant_of(value: ir.Value | None) -> Array | None:
         value = node.inputs[0]
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None or tensor.size > _LARGEST_SETTING else tensor.numpy()
+
+
+def _could_be_setting(given: Input) -> bool:
+    dims = ("",) if given.dims is None else given.dims
+    return len(dims) <= 1 and all(
+        dim <= _LARGEST_SETTING if isinstance(dim, int) else not given.is_float for dim in dims
+    )
 
 
 def _carriers(node: ir.Node, operand: int, model: ir.Model, through_any: set[str]) -> list[ir.Value]:

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +56,11 @@ class Runner:
         with _explained():
             return self._worker.call(runtime.run, str(path), feed)
 
-    def run_once(self, model: ir.Model, feed: Feed) -> Outputs:
-        """Run a variant, and leave nothing of it in memory or on the disk."""
+    def run_variant(self, model: ir.Model, feeds: Sequence[Feed]) -> list[Outputs]:
+        """Run an edited model, and leave nothing of it in memory or on the disk."""
         path = self.write(model)
         try:
-            return self.run(path, feed)
+            return [self.run(path, feed) for feed in feeds]
         finally:
             with _explained():
                 self._worker.call(runtime.unload, str(path))

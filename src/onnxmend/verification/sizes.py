@@ -103,4 +103,4 @@ def _weight_shape(node: ir.Node) -> Shape:
     if weights is not None and (maker := weights.producer()) and maker.op_type == "DequantizeLinear":
         weights = maker.inputs[0]
     tensor = None if weights is None else ir.convenience.get_const_tensor(weights)
-    return () if tensor is None else tensor.shape.numpy()
+    return () if tensor is None else tuple(tensor.shape.numpy())

@@ -5,24 +5,16 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
+from onnxmend.analysis.propagation import RANDOM_OPERATORS
+from onnxmend.model.graphs import walk
 from onnxmend.model.load import load_model
 from onnxmend.model.save import serialize_model
-from onnxmend.verification import quantised
+from onnxmend.verification import kernels
 from onnxmend.verification.interface import Feed
 from onnxmend.verification.roles import constant_of
 from onnxmend.verification.runner import CannotRun, Outputs, Runner, TooSlow
-
-_RANDOM = {
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-    "Bernoulli",
-    "Multinomial",
-}
 
 
 class Subject:
@@ -30,7 +22,7 @@ class Subject:
 
     def __init__(self, runner: Runner, path: Path, model: ir.Model) -> None:
         self.runner, self.model, self._path = runner, model, path
-        self.is_shifted = quantised.has_inexact_products(model)
+        self.is_shifted = kernels.has_inexact_products(model)
 
     def load(self, forgiving: bool = False) -> None:
         """`forgiving` overlooks faults of the file that do not change what it computes."""
@@ -54,39 +46,23 @@ class Subject:
             if node.name in names:
                 node.name = f"{node.name}.{number}"
             names.add(node.name)
-        quantised.shift_weights(copy)
+        kernels.shift_weights(copy)
         return copy
 
     def run(self, feed: Feed) -> Outputs:
         return self.runner.run(self._path, feed)
 
-    def run_nudged(self, feed: Feed) -> list[Outputs]:
-        """The outputs with rounding ties broken upwards and downwards; none if the model rounds nothing."""
-        if not quantised.rounds_activations(self.model):
-            return []
-        feeds = [feed | {quantised.NUDGE_INPUT: np.array(nudge, np.float32)} for nudge in quantised.NUDGES]
-        try:
-            return [self.runner.run(self._nudged, nudged) for nudged in feeds]
-        except CannotRun:
-            return []
-
     @functools.cached_property
     def has_random_operators(self) -> bool:
-        graphs = [self.model.graph, *self.model.functions.values()]
-        return any(_is_random(node) for graph in graphs for node in graph.all_nodes())
-
-    @functools.cached_property
-    def _nudged(self) -> Path:
-        copy = self.copy()
-        quantised.add_nudges(copy)
-        return self.runner.write(copy)
+        graphs = [self.model.graph, *(function.graph for function in self.model.functions.values())]
+        return any(_is_random(node) for graph in graphs for node in walk(graph))
 
 
 def _is_random(node: ir.Node) -> bool:
     if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
         training = constant_of(node.inputs[2])
         return training is None or bool(training.any())
-    return node.op_type in _RANDOM
+    return node.op_type in RANDOM_OPERATORS
 
 
 def _is_unsorted(model: ir.Model) -> bool:

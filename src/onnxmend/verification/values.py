@@ -59,15 +59,15 @@ class Filler:
         structured = any(isinstance(role, (Index, Length, Mask)) for role in roles)
         if structured or sample.ndim != len(shape) or not sample.size:
             return self.fill(given, shape, roles)
-        plane = picture_axes(sample.shape) or ()
+        original, plane = sample, picture_axes(sample.shape) or ()
         for axis, (old, new) in enumerate(zip(sample.shape, shape, strict=True)):
             positions = np.arange(new)
             sample = sample.take(positions * old // max(new, 1) if axis in plane else positions % old, axis)
-        if not (given.is_float or (plane and given.dtype == np.uint8)) or not np.isfinite(sample).all():
+        if not (given.is_float or (plane and given.dtype == np.uint8)) or not np.isfinite(original).all():
             return sample
         # Noise keeps copies from tying, and the sample's own range keeps the values valid.
-        low, high = float(sample.min(initial=np.inf if given.is_float else 255)), float(sample.max(initial=0))
-        noise = self.random.normal(0, 0.01 * max(high - low, 0), shape)
+        low, high = float(original.min()), float(original.max())
+        noise = self.random.normal(0, 0.01 * (high - low), shape)
         return np.asarray(np.clip(sample + noise, low, high)).astype(given.dtype)
 
     def _values(self, given: Input, shape: Shape, roles: Sequence[Role]) -> Array:
@@ -84,7 +84,8 @@ class Filler:
         if settings := of_kind(roles, Setting):
             return self._setting(shape, settings[0])
         if of_kind(roles, Mask):
-            return self._mask(shape)
+            is_flag = given.dims is not None and all(dim == 1 for dim in given.dims)
+            return np.full(shape, 1 - self.turn % 2) if is_flag else self._mask(shape)
         if intervals := of_kind(roles, Interval):
             low, high = intervals[0].low, intervals[0].high
             if given.is_float:
@@ -124,14 +125,12 @@ class Filler:
 
     def _mask(self, shape: Shape) -> Array:
         if not shape:
-            return np.array(1 - self.turn % 2)
+            return np.array(1)
         lengths = self.random.integers(1, shape[-1], (*shape[:-1], 1), endpoint=True)
         return np.asarray(np.arange(shape[-1]) < lengths)
 
     def _anything(self, given: Input, shape: Shape) -> Array:
         recipe, plane = self.recipe, picture_axes(shape)
-        if given.dtype == np.bool_:
-            return self._mask(shape)
         if plane and (given.is_float or given.dtype == np.uint8):
             low, high = recipe.picture if given.is_float else (0, 255)
             noise = self.random.random(shape, np.float32)
