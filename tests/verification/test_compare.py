@@ -115,6 +115,13 @@ def test_an_opened_batch_is_compared_row_by_row(tmp_path, batch, axis, status):
     assert compare(tmp_path, original, repaired, profile=BATCHES).status == status
 
 
+def test_a_batch_that_stayed_fixed_fails_on_a_sample(tmp_path):
+    fixed = CHAIN.replace("N", "1", 2)
+    result = compare(tmp_path, fixed, fixed, [{"x": np.ones((2, 4))}], BATCHES)
+    assert result.status == "failed"
+    assert "does not run (sample 0)" in result.reason
+
+
 DETECTOR = """(float[4] x) => (float[K] y, int64[1] n) <float t = {1e6}> {
     keep = Greater(x, t)  y = Compress(x, keep)  n = Shape(y) }"""
 BOUNDED = """(float[4] x) => (float[2] y, int64[1] n, int32[1] count, bool[1] overflow)

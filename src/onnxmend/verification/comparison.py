@@ -46,7 +46,7 @@ class Comparison:
         try:
             got = self.repaired.run(feed)
         except CannotRun as error:
-            if refusal and not self._batch_was_opened():
+            if refusal and not (is_sample or self._batch_was_opened()):
                 raise refusal from error
             evidence.runs.append(dataclasses.replace(record, error=str(error)))
             evidence.failure = f"The repaired model does not run ({label}): {error}."
