@@ -32,9 +32,8 @@ def infer_with_onnx(op: Operation) -> list[Fact]:
         if value is None:
             continue
         fact = op.analysis[value]
-        shape = fact.shape and [
-            d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in fact.shape
-        ]
+        sizes = [d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in fact.shape or ()]
+        shape = None if fact.shape is None else sizes
         types[f"in{index}"] = onnx.helper.make_tensor_type_proto(int(fact.dtype or 0), shape)
         if fact.tensor is not None and (fact.size or 0) <= MOST_ITEMS:
             data[f"in{index}"] = onnx.numpy_helper.from_array(np.asarray(fact.value))
@@ -45,8 +44,8 @@ def infer_with_onnx(op: Operation) -> list[Fact]:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         return unknown
-    sizes = {name: dim for dim, name in names.items()}
-    return [_fact(op, found.get(f"out{index}"), sizes) for index in range(len(op.node.outputs))]
+    by_name = {name: dim for dim, name in names.items()}
+    return [_fact(op, found.get(f"out{index}"), by_name) for index in range(len(op.node.outputs))]
 
 
 def _fact(op: Operation, proto: onnx.TypeProto | None, sizes: dict[str, Dim]) -> Fact:

@@ -123,7 +123,9 @@ def _real_item(op: Operation, op_type: str, operands: Sequence[Any], dtype: ir.D
 
 def _cast(op: Operation, item: Dim | Real, dtype: ir.DataType) -> Item:
     if dtype in FLOAT_TYPES:
-        return (reals.convert if isinstance(item, Real) else reals.from_dim)(item, dtype.numpy())  # type: ignore[operator,no-any-return]
+        if isinstance(item, Real):
+            return reals.convert(item, dtype.numpy())
+        return reals.from_dim(item, dtype.numpy())
     if dtype == ir.DataType.BOOL:
         number = item.integer if isinstance(item, Real) else item
         return None if number is None else 1 - _equal(op, number, 0)

@@ -50,11 +50,7 @@ def stamp(node: ir.Node, origin: Origin, rule: str | None) -> None:
 
 
 def _own_name(node: ir.Node) -> str:
-    # onnx-ir makes up names of this form for nodes that have none in the file.
-    named = node.name and not re.fullmatch(rf"node_{re.escape(node.op_type)}_\d+", node.name)
-    if named or "namespace" in node.metadata_props:
-        return node.name or ""
-    return next((output.name for output in node.outputs if output.name), node.op_type)
+    return node.name or next((output.name for output in node.outputs if output.name), node.op_type)
 
 
 def _source_line(node: ir.Node) -> str | None:

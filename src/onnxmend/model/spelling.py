@@ -103,6 +103,7 @@ def _respell_graph(graph: onnx.GraphProto, weights: Weights, depth: int) -> None
 
 def _respell_nodes(nodes: Iterable[onnx.NodeProto], weights: Weights, depth: int) -> None:
     for node in nodes:
+        node.name = node.name  # an absent name becomes an empty one, for which onnx-ir invents none
         _respell_domain(node)
         for attribute in node.attribute:
             if not attribute.ref_attr_name:

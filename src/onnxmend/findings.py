@@ -1,0 +1,36 @@
+"""One reason why a target would reject or misread a model, and what became of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["blocker", "silent", "unknown", "warning"]
+Status = Literal["open", "repaired", "refused"]
+
+BLOCKING: tuple[Severity, ...] = ("blocker", "silent")
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    node: str
+    """The user's node, or a tensor's name; empty for the model as a whole."""
+    message: str
+    op_type: str = ""
+    source_line: str | None = None
+    """Where the exporter says that the node came from."""
+    lifted_in: str | None = None
+    """The first later release that does not have this limit."""
+    remedy: str = ""
+    """What `fix` does about it; empty if it has no repair."""
+    advice: str = ""
+    """What the user can do instead."""
+    status: Status = "open"
+    refusal: str = ""
+    """Why it could not be repaired."""
+
+    @property
+    def blocks(self) -> bool:
+        return self.severity in BLOCKING and self.status != "repaired"

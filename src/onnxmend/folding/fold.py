@@ -1,0 +1,147 @@
+"""The folding pass."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis import Array, Fact, NotKnown, Varies
+from onnxmend.analysis.control_flow import truth_of
+from onnxmend.folding.control_flow import body_size, settle_if, unroll_loop
+from onnxmend.folding.shortcuts import passed_through
+from onnxmend.model.graphs import is_used, remove_dead_code, remove_node, subgraphs
+from onnxmend.rewriting import Decline, Site, Workspace, edit
+from onnxmend.rewriting.drafting import QUANTISERS
+
+RULE = "constant-folding"
+
+# A constant may outgrow the constants that it replaces by this much, and all together by that much.
+MOST_GROWTH_BYTES = 1 << 18
+MOST_TOTAL_GROWTH_BYTES = 1 << 22
+# Larger weights are left where they are, which may be on disk.
+MOST_FOLDED_ELEMENTS = 1 << 22
+MOST_UNROLLED_TRIPS = 8
+MOST_UNROLLED_NODES = 1024
+
+_FREE_GROWTH_BYTES = 256
+
+
+def fold(work: Workspace) -> None:
+    """Fold to a fixed point. The graph must be sorted, with one name for each value."""
+    while True:
+        folder = _Folder(work)
+        folder.run(work.model.graph)
+        remove_dead_code(work.model.graph)
+        if not folder.restructured:
+            return
+        work.refresh()
+
+
+class _Folder:
+    def __init__(self, work: Workspace) -> None:
+        self.work = work
+        self.restructured = False
+        self._quantised: set[ir.Value] = set()
+
+    def run(self, graph: ir.Graph) -> None:
+        pending = deque(graph)
+        while pending:
+            node = pending.popleft()
+            site = self.work.site(node)
+            for body in subgraphs(node):
+                self._hoist_initializers(body)
+            if node.domain == "" and node.op_type == "If" and (taken := truth_of(site.fact())) is not None:
+                pending.extendleft(reversed(settle_if(site, taken, RULE)))
+                self.restructured = True
+            elif not (self._to_constants(site) or self._bypass(site) or self._unroll(site)):
+                for body in subgraphs(node):
+                    self.run(body)
+
+    def _hoist_initializers(self, body: ir.Graph) -> None:
+        for name, value in list(body.initializers.items()):
+            if not value.is_graph_input() and not value.is_graph_output() and value.const_value is not None:
+                del body.initializers[name]
+                self.work.make_initializer(value, value.const_value)
+
+    def _to_constants(self, site: Site) -> bool:
+        node = site.node
+        if node.op_type in QUANTISERS or any(value in self._quantised for value in node.inputs):
+            if site.result().varies == Varies.NEVER:
+                self._quantised.update(node.outputs)
+            if site.result().varies == Varies.NEVER and node.op_type not in ("Shape", "Size"):
+                return False
+        wanted = [value for value in node.outputs if is_used(value)]
+        facts = [site.analysis[value] for value in wanted]
+        if not wanted or not all(fact.varies == Varies.NEVER or fact.size == 0 for fact in facts):
+            return False
+        if node.op_type == "Identity" or (node.op_type == "Constant" and wanted[0].is_graph_output()):
+            return False
+        if node.op_type == "Constant":
+            contents = [facts[0].tensor]
+        elif self._affords(site, facts):
+            contents = [self._contents(value) for value in wanted]
+        else:
+            return False
+        if any(each is None for each in contents):
+            return False
+        self._store(site, wanted, contents)
+        return True
+
+    def _contents(self, value: ir.Value) -> Array | None:
+        fact = self.work.analysis[value]
+        if fact.size == 0 and fact.dtype is not None and fact.static_shape is not None:
+            return np.zeros(fact.static_shape, fact.dtype.numpy())
+        return self.work.analysis.constant(value, MOST_FOLDED_ELEMENTS)
+
+    def _store(
+        self, site: Site, values: list[ir.Value], contents: list[Array | ir.TensorProtocol | None]
+    ) -> None:
+        with edit(self.work, site, RULE) as g:
+            for old, each in zip(values, contents, strict=True):
+                assert each is not None
+                new = ir.Value(name=self.work.fresh_name("onnxmend/constant"))
+                if not old.is_graph_output():
+                    old.name, new.name = new.name, old.name
+                self.work.make_initializer(new, each)
+                g.redirect(old, g.tensor(new))
+        remove_node(site.node)
+
+    def _affords(self, site: Site, results: list[Fact]) -> bool:
+        if any(fact.largest_size > MOST_FOLDED_ELEMENTS for fact in results):
+            return False
+        freed = {
+            value for value in site.node.inputs if value and value.is_initializer() and len(value.uses()) == 1
+        }
+        growth = sum(map(_bytes, results)) - sum(_bytes(site.analysis[value]) for value in freed)
+        if growth <= _FREE_GROWTH_BYTES:
+            self.work.folded_growth += min(growth, 0)
+        elif growth > MOST_GROWTH_BYTES or self.work.folded_growth + growth > MOST_TOTAL_GROWTH_BYTES:
+            return False
+        else:
+            self.work.folded_growth += growth
+        return True
+
+    def _bypass(self, site: Site) -> bool:
+        source = passed_through(site) if site.node.domain == "" else None
+        if source is None or (site.op_type == "Identity" and site.node.outputs[0].is_graph_output()):
+            return False
+        with edit(self.work, site, RULE) as g:
+            g.replace(site.node, g.tensor(source))
+        return True
+
+    def _unroll(self, site: Site) -> bool:
+        if site.op_type != "Loop" or site.node.domain:
+            return False
+        most = min(MOST_UNROLLED_TRIPS, max(1, MOST_UNROLLED_NODES // max(1, body_size(site))))
+        with contextlib.suppress(Decline, NotKnown), edit(self.work, site, RULE) as g:
+            g.replace(site.node, unroll_loop(site, g, most))
+            self.restructured = True
+        return site.node.graph is None
+
+
+def _bytes(fact: Fact) -> int:
+    known = fact.dtype is not None and fact.dtype != ir.DataType.STRING
+    return int(fact.largest_size * (fact.dtype.itemsize if fact.dtype and known else 8))

@@ -1,0 +1,42 @@
+"""Which lowering stands for which operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnxmend.analysis import Varies
+from onnxmend.lowerings.function_body import expand_function_body, has_function_body
+from onnxmend.rewriting import Decline, Emitter, Replacement, Site
+
+Lowering = Callable[[Site, Emitter], Replacement]
+
+LOWERINGS: dict[tuple[str, str], Lowering] = {}
+
+
+def lowering(*op_types: str, domain: str = "") -> Callable[[Lowering], Lowering]:
+    """Register the way to do without these operators altogether."""
+
+    def register(function: Lowering) -> Lowering:
+        for op_type in op_types:
+            assert (domain, op_type) not in LOWERINGS, f"{op_type} has two lowerings"
+            LOWERINGS[domain, op_type] = function
+        return function
+
+    return register
+
+
+def has_lowering(site: Site) -> bool:
+    registered = (site.node.domain, site.op_type) in LOWERINGS
+    return registered or has_function_body(site) or site.result().varies == Varies.NEVER
+
+
+def lower(site: Site, g: Emitter) -> Replacement:
+    """By its constant result, by its own lowering, or by the function body that ONNX gives it."""
+    constants = [site.analysis.constant(output) for output in site.node.outputs]
+    if all(each is not None for each in constants):
+        return [g.const(each) for each in constants]
+    if function := LOWERINGS.get((site.node.domain, site.op_type)):
+        return function(site, g)
+    if has_function_body(site):
+        return expand_function_body(site, g)
+    raise Decline(f"no exact way is known to compute {site.op_type} from other operators")

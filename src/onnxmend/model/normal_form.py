@@ -1,0 +1,32 @@
+"""The form that passes rely on: producers before consumers, and one name for each value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnxmend.model.graphs import in_order, subgraphs
+
+
+def sort_nodes(graph: ir.Graph) -> None:
+    ordered = in_order(graph)
+    if ordered != list(graph):
+        graph.extend(ordered)
+    for node in ordered:
+        for body in subgraphs(node):
+            sort_nodes(body)
+
+
+def separate_value_names(model: ir.Model, fresh_name: Callable[[str], str]) -> None:
+    """Sibling subgraphs may reuse names, which clash once a node moves out. The main graph keeps its own."""
+    taken: set[str] = set()
+    for graph in model.graphs():
+        own = dict.fromkeys(
+            [*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs)]
+        )
+        for value in own:
+            if value.name in taken:
+                value.name = fresh_name(value.name)
+            if value.name:
+                taken.add(value.name)

@@ -1,0 +1,25 @@
+"""What rules are written with: sites to read, an emitter to build with, and all-or-nothing edits."""
+
+from onnxmend.rewriting.emitter import Emitter, Replacement, edit
+from onnxmend.rewriting.rule import Fault, ModelRule, NodeRule, Rule, Stage
+from onnxmend.rewriting.signals import Decline
+from onnxmend.rewriting.tensor import Operand, Size, Tensor
+from onnxmend.rewriting.workspace import Site, Wishes, Workspace
+
+__all__ = [
+    "Decline",
+    "Emitter",
+    "Fault",
+    "ModelRule",
+    "NodeRule",
+    "Operand",
+    "Replacement",
+    "Rule",
+    "Site",
+    "Size",
+    "Stage",
+    "Tensor",
+    "Wishes",
+    "Workspace",
+    "edit",
+]

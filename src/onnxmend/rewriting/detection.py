@@ -1,0 +1,98 @@
+"""Running rules to find faults, without changing the model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+import onnx_ir as ir
+
+from onnxmend.analysis import Mismatch, NotKnown
+from onnxmend.findings import Finding
+from onnxmend.model.provenance import Origin, origin_of
+from onnxmend.rewriting.rule import Fault, ModelRule, NodeRule, Rule
+from onnxmend.rewriting.workspace import Site, Workspace
+
+
+def is_debugging() -> bool:
+    """Whether a fault in a rule should raise, rather than become a refusal."""
+    return bool(os.environ.get("ONNXMEND_DEBUG"))
+
+
+class RuleIndex:
+    """Node rules by the operator that they look at."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        # A rule for one operator knows more than a rule for all, and so goes first.
+        self._rules = sorted((r for r in rules if isinstance(r, NodeRule)), key=lambda r: r.op_types is None)
+        self._by_operator: dict[str | None, list[NodeRule]] = {}
+
+    def faults_at(self, site: Site) -> Iterator[tuple[NodeRule, Fault]]:
+        op_type = site.op_type if site.node.domain == "" else None
+        if op_type not in self._by_operator:
+            self._by_operator[op_type] = [
+                r for r in self._rules if r.op_types is None or op_type in r.op_types
+            ]
+        for rule in self._by_operator[op_type]:
+            try:
+                fault = rule.find(site)
+            except Exception as error:
+                fault = _undecided(error)
+            if fault is not None:
+                yield rule, fault
+
+
+def model_faults(rule: ModelRule, work: Workspace) -> list[Fault]:
+    try:
+        return list(rule.find(work))
+    except Exception as error:
+        fault = _undecided(error)
+        return [] if fault is None else [fault]
+
+
+def detect(
+    work: Workspace,
+    rules: Sequence[Rule],
+    refusal: Callable[[Rule, object], str] = lambda rule, subject: "",
+) -> list[Finding]:
+    """Each finding once: the model's first, then the nodes' in order."""
+    found: list[tuple[Rule, Fault, object]] = [
+        (rule, fault, fault.subject)
+        for rule in rules
+        if isinstance(rule, ModelRule)
+        for fault in model_faults(rule, work)
+    ]
+    index = RuleIndex(rules)
+    found += [
+        (rule, fault, node) for node in work.nodes() for rule, fault in index.faults_at(work.site(node))
+    ]
+    findings = [finding(work, rule, fault, subject, refusal(rule, subject)) for rule, fault, subject in found]
+    return list(dict.fromkeys(findings))
+
+
+def finding(work: Workspace, rule: Rule, fault: Fault, subject: object, refusal: str = "") -> Finding:
+    if isinstance(subject, ir.Node):
+        origin = origin_of(subject)
+    else:
+        origin = Origin(str((subject.name if isinstance(subject, ir.Value) else subject) or ""), "")
+    return Finding(
+        rule=rule.name,
+        severity=fault.severity,
+        node=origin.name,
+        message=fault.message,
+        op_type=origin.op_type,
+        source_line=origin.source_line,
+        lifted_in=work.target.release_with_feature(fault.feature) if fault.feature else fault.lifted_in,
+        remedy=rule.remedy if fault.repairable else "",
+        advice=fault.advice or rule.advice,
+        refusal=refusal,
+    )
+
+
+def _undecided(error: Exception) -> Fault | None:
+    """A rule that lacks a fact has found nothing. One that trips has met a node that it cannot judge."""
+    if isinstance(error, NotKnown | Mismatch):
+        return None
+    if is_debugging():
+        raise error
+    return Fault(f"This could not be checked ({type(error).__name__}: {error}).", "unknown", repairable=False)

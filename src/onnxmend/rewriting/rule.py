@@ -1,0 +1,86 @@
+"""What a rule is, and what it finds."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxmend.findings import Severity
+from onnxmend.rewriting.emitter import Emitter, Replacement
+from onnxmend.rewriting.workspace import Site, Workspace
+
+
+class Stage(enum.IntEnum):
+    """A stage runs once those before it have nothing left to do."""
+
+    TIDY = enum.auto()
+    """Names and order. These run even on a model that nothing blocks."""
+    STRUCTURE = enum.auto()
+    """Whatever hides shapes from the analysis: sequences, foreign operators, Ifs of unequal rank."""
+    BOUND = enum.auto()
+    """Data-dependent shapes."""
+    LOWER = enum.auto()
+    """Operators, and forms of operators, that the target lacks."""
+    TYPES = enum.auto()
+    FINAL = enum.auto()
+    """The spelling of the finished graph, such as its opset."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    message: str
+    """One sentence on why this fails. Faults of one rule are shown together, so do not name the node."""
+    severity: Severity = "blocker"
+    feature: str | None = None
+    """The target's feature that is lacking, from which the report tells the release that has it."""
+    lifted_in: str | None = None
+    """That release itself, where no feature stands for it."""
+    advice: str = ""
+    """What the user can do if there is no repair, where the rule's own advice is too general."""
+    repairable: bool = True
+    """False where it is plain, without trying, that the rule's rewrite does not apply."""
+    subject: ir.Node | ir.Value | str | None = None
+    """What is at fault. A node rule leaves this out."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """A rule's name is its module's, and the module's docstring is its page."""
+
+    find: Callable[..., object]
+    stage: Stage = Stage.LOWER
+    remedy: str = ""
+    """What the repair does, as a sentence for the report."""
+    advice: str = ""
+    """A concrete way forward where there is no repair."""
+
+    @property
+    def name(self) -> str:
+        return self.find.__module__.rpartition(".")[2].replace("_", "-")
+
+    @property
+    def page(self) -> str:
+        return inspect.getdoc(sys.modules[self.find.__module__]) or ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeRule(Rule):
+    """Looks at one node at a time, and replaces it. `rewrite` raises `Decline` where it cannot."""
+
+    op_types: tuple[str, ...] | None
+    """Standard operators to look at; None for every node of every domain."""
+    find: Callable[[Site], Fault | None]
+    rewrite: Callable[[Site, Emitter], Replacement] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRule(Rule):
+    """Looks at the whole model. `rewrite` leaves it valid even when it stops with `Decline`."""
+
+    find: Callable[[Workspace], Iterable[Fault]]
+    rewrite: Callable[[Workspace], None] | None = None

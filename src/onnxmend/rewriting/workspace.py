@@ -1,0 +1,147 @@
+"""A model under repair, with all that rules need to know and to record."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis import Analysis, Array, Fact, Operation
+from onnxmend.analysis.inputs import Examples
+from onnxmend.analysis.operation import Key
+from onnxmend.model.graphs import walk
+from onnxmend.model.profile import Profile
+from onnxmend.model.provenance import record_origins
+from onnxmend.rewriting.signals import NeedsOpset
+from onnxmend.targets import Target
+
+_SHARED_CONSTANT_BYTES = 4096
+_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asks of a repair, beyond the target."""
+
+    static: bool = False
+    """Bound data-dependent shapes even where the target could build them."""
+    bounds: Mapping[str, int] = field(default_factory=dict)
+    """The bound to assume, by the node that makes a data-dependent size; the key "" sets all."""
+    nms_plugin: bool = False
+
+
+class Workspace:
+    def __init__(
+        self,
+        model: ir.Model,
+        target: Target,
+        profile: Profile | None = None,
+        examples: Examples = (),
+        wishes: Wishes | None = None,
+    ) -> None:
+        self.model = model
+        self.target = target
+        self.profile = profile or {}
+        self.examples = examples
+        self.wishes = wishes or Wishes()
+        self.interface_changes: list[str] = []
+        """Sentences for the report: what the user's own code must now do differently."""
+        self.notes: list[str] = []
+        """Other sentences for the report, such as the cost of a repair."""
+        self.side_files: dict[str, str] = {}
+        """Text to write beside the model, by the suffix that replaces `.onnx`."""
+        self.rejected_by_builder: dict[str, str] = {}
+        """The builder's words about user's nodes in which no rule saw a fault."""
+        self.folded_growth = 0
+        """The bytes that folding has added to the file."""
+        self._constants: dict[tuple[object, ...], ir.Value] = {}
+        self._counts: Counter[str] = Counter()
+        self._names = {value.name for graph in model.graphs() for value in _values_of(graph)}
+        self._names.update(node.name for node in self.nodes())
+        record_origins(model)
+        self.analysis = Analysis(model, self.profile, examples)
+
+    @property
+    def opset(self) -> int:
+        return self.model.opset_imports.get("", 1)
+
+    def require_opset(self, version: int) -> None:
+        if self.opset < version:
+            raise NeedsOpset(version)
+
+    def refresh(self) -> None:
+        """Analyse again. Edits keep facts true, but what lies downstream may now be better known."""
+        self.analysis = Analysis(self.model, self.profile, self.examples)
+
+    def nodes(self) -> Iterator[ir.Node]:
+        return walk(self.model.graph)
+
+    def site(self, node: ir.Node) -> Site:
+        return Site(node, self)
+
+    def sites(self, *op_types: str) -> list[Site]:
+        """The standard operators of these types, subgraphs included."""
+        return [self.site(node) for node in self.nodes() if node.op_type in op_types and node.domain == ""]
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def fresh_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self._names:
+            self._counts[wanted] += 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        self._names.add(name)
+        return name
+
+    def constant(self, array: Array) -> ir.Value:
+        """An initializer of the main graph, which every subgraph can read. Small ones are shared."""
+        shared = array.nbytes <= _SHARED_CONSTANT_BYTES and array.dtype.kind not in "OSU"
+        key = (array.dtype, array.shape, array.tobytes()) if shared else ()
+        value = self._constants.get(key)
+        if value is None or not value.is_initializer() or value.dtype != Fact.of(array).dtype:
+            value = ir.Value(name=self.fresh_name("onnxmend/constant"))
+            self.make_initializer(value, array)
+            if shared:
+                self._constants[key] = value
+        return value
+
+    def make_initializer(self, value: ir.Value, contents: Array | ir.TensorProtocol) -> None:
+        fact = Fact.of(contents)
+        if isinstance(contents, np.ndarray):
+            if fact.dtype == ir.DataType.STRING:
+                words = [word if isinstance(word, bytes) else str(word).encode() for word in contents.flat]
+                contents = ir.StringTensor(words, shape=ir.Shape(contents.shape))
+            else:
+                contents = ir.Tensor(np.array(contents, order="C"))
+        value.const_value, value.type, value.shape = contents, ir.TensorType(contents.dtype), None
+        self.model.graph.register_initializer(value)
+        self.model.ir_version = max(self.model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
+        self.analysis[value] = fact
+
+
+class Site(Operation):
+    """A node as a rule sees it."""
+
+    def __init__(self, node: ir.Node, work: Workspace) -> None:
+        super().__init__(node, work.analysis)
+        self.work = work
+        self.target = work.target
+
+    def is_computed(self, key: Key) -> bool:
+        """Whether the parser sees an operand as a tensor and not as weights, even if it never varies."""
+        value = self.operand(key)
+        return value is not None and not is_literal(value)
+
+
+def is_literal(value: ir.Value) -> bool:
+    producer = value.producer()
+    return value.is_initializer() or (producer is not None and producer.op_type == "Constant")
+
+
+def _values_of(graph: ir.Graph) -> list[ir.Value]:
+    return [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
