@@ -1,1 +1,49 @@
 """Make an ONNX model build in TensorRT, and show that it is still the same model."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onnxmend.errors import InputError, OnnxmendError
+from onnxmend.findings import Finding
+
+if TYPE_CHECKING:
+    from onnxmend.pipeline.building import build
+    from onnxmend.pipeline.checking import check
+    from onnxmend.pipeline.fixing import fix
+    from onnxmend.pipeline.inspecting import inspect
+    from onnxmend.pipeline.results import BuildReport, CheckReport, FixReport, InspectReport, VerifyReport
+    from onnxmend.pipeline.verifying import verify
+
+__all__ = [
+    "BuildReport",
+    "CheckReport",
+    "Finding",
+    "FixReport",
+    "InputError",
+    "InspectReport",
+    "OnnxmendError",
+    "VerifyReport",
+    "build",
+    "check",
+    "fix",
+    "inspect",
+    "verify",
+]
+
+# Loaded on first use: the ONNX libraries are slow to import, and `--help` needs none of them.
+_HOMES = {
+    "build": "pipeline.building",
+    "check": "pipeline.checking",
+    "fix": "pipeline.fixing",
+    "inspect": "pipeline.inspecting",
+    "verify": "pipeline.verifying",
+    **{name: "pipeline.results" for name in __all__ if name.endswith("Report")},
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -28,12 +28,14 @@ _CHAIN = "onnxmend.chain"
 _FOLDED_AWAY = "Folding constants, or another repair, removed the cause."
 
 
-def repair(work: Workspace, rules: Sequence[Rule], progress: Progress = silent) -> list[Finding]:
+def repair(
+    work: Workspace, rules: Sequence[Rule], progress: Progress = silent, *, fold_regardless: bool = False
+) -> list[Finding]:
     """Repair in place. Every finding comes back: repaired, refused, or open if it does not block.
 
     While any blocks, the model is only a partial result and must not be handed out.
     """
-    return _Repair(work, rules, progress).run()
+    return _Repair(work, rules, progress).run(fold_regardless)
 
 
 class _Broken(Exception):
@@ -46,25 +48,28 @@ class _Repair:
         self.applied: dict[tuple[str, str], Finding] = {}
         self.refusals: dict[tuple[str, object], str] = {}
 
-    def run(self) -> list[Finding]:
+    def run(self, fold_regardless: bool) -> list[Finding]:
         found = detect(self.work, self.rules)
         try:
             tidied = self._run_stage(Stage.TIDY)
             if tidied:
                 self.work.refresh()
             blocked = any(each.blocks for each in (detect(self.work, self.rules) if tidied else found))
+            blocked |= fold_regardless
             if blocked:
                 self._converge()
         except _Broken as broken:
             return [replace(f, status="refused", refusal=str(broken)) if f.blocks else f for f in found]
         if not (tidied or blocked):
             return found
+        self.work.changed = True
         redeclare(self.work)
         return self._outcomes(found, detect(self.work, self.rules, self._refusal))
 
     def _converge(self) -> None:
         work = self.work
         separate_value_names(work.model, work.fresh_name)
+        work.is_folded = True
         for _ in range(MOST_ROUNDS):
             sort_nodes(work.model.graph)
             self.progress("Folding constants")

@@ -55,6 +55,10 @@ class Workspace:
         """Text to write beside the model, by the suffix that replaces `.onnx`."""
         self.rejected_by_builder: dict[str, str] = {}
         """The builder's words about user's nodes in which no rule saw a fault."""
+        self.inlined_calls: list[str] = []
+        """The user's nodes that called functions of the model, which are inlined before all else."""
+        self.changed = False
+        self.is_folded = False
         self.folded_growth = 0
         """The bytes that folding has added to the file."""
         self._constants: dict[tuple[object, ...], ir.Value] = {}

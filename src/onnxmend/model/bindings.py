@@ -1,0 +1,124 @@
+"""A model's inputs and outputs, and their agreement with the profile."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxmend.errors import InputError, suggest
+from onnxmend.model.graphs import remove_dead_code, runtime_inputs
+from onnxmend.model.metadata import PROFILE_KEY
+from onnxmend.model.normal_form import sort_nodes
+from onnxmend.model.profile import Profile, ShapeRange, format_shape, make_profile
+
+
+@dataclass(frozen=True)
+class Binding:
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...] | None
+    """An open axis is its name, or `?`."""
+
+
+def describe_bindings(values: Sequence[ir.Value]) -> tuple[Binding, ...]:
+    return tuple(Binding(value.name or "", _type_name(value), _declared_shape(value)) for value in values)
+
+
+def complete_profile(model: ir.Model, given: Profile) -> dict[str, ShapeRange]:
+    """The user's ranges, checked against the model, and those that an earlier repair recorded in it."""
+    inputs = {value.name or "": value for value in runtime_inputs(model)}
+    recorded = {name: span for name, span in _recorded_profile(model).items() if name in inputs}
+    for name, span in given.items():
+        if name not in inputs:
+            raise InputError(f"The shape flags name '{name}', which is no input. {suggest(name, inputs)}")
+        _check_range(inputs[name], span)
+        if name in recorded and not _lies_within(span, recorded[name]):
+            ends = f"{format_shape(recorded[name].min)} to {format_shape(recorded[name].max)}"
+            raise InputError(
+                f"This model was repaired for '{name}' from {ends} only: start from the original."
+            )
+    return {name: span for name in inputs if (span := given.get(name) or recorded.get(name))}
+
+
+def apply_profile(model: ir.Model, profile: Profile) -> bool:
+    """Fix each axis whose ends are equal, and open each whose ends are not. Returns whether any changed."""
+    changed = False
+    for value in runtime_inputs(model):
+        if span := profile.get(value.name or ""):
+            declared = list(value.shape) if value.shape is not None else [None] * len(span.min)
+            shape = ir.Shape(
+                [
+                    low if low == high else ("batch" if isinstance(dim, int) and dim >= 0 else dim)
+                    for dim, low, high in zip(declared, span.min, span.max, strict=True)
+                ]
+            )
+            changed |= value.shape is None or str(shape) != str(value.shape)
+            value.shape = shape
+    return changed
+
+
+def record_profile(model: ir.Model, profile: Profile) -> None:
+    """Repairs rely on the ranges, so a repaired model carries them."""
+    if ranges := {name: vars(span) for name, span in profile.items() if not span.is_static}:
+        model.metadata_props[PROFILE_KEY] = json.dumps(ranges)
+
+
+def keep_outputs(model: ir.Model, names: Sequence[str]) -> None:
+    """Make these tensors of the main graph the only outputs."""
+    graph = model.graph
+    tensors = {value.name: value for node in graph for value in node.outputs if value.name}
+    tensors.update((value.name, value) for value in graph.outputs if value.name)
+    for name in names:
+        if name not in tensors:
+            raise InputError(f"--outputs names '{name}', which no node produces. {suggest(name, tensors)}")
+    graph.outputs.clear()
+    graph.outputs.extend(tensors[name] for name in dict.fromkeys(names))
+    sort_nodes(graph)
+    remove_dead_code(graph)
+
+
+def _check_range(value: ir.Value, span: ShapeRange) -> None:
+    declared = _declared_shape(value)
+    if declared is None:
+        return
+    asked = format_shape(span.max if span.is_static else span.min)
+    asked += "" if span.is_static else f" to {format_shape(span.max)}"
+    conflict = f"'{value.name}' is {format_shape(declared)} in the model, but the shape flags say {asked}"
+    if len(declared) != len(span.min):
+        raise InputError(f"{conflict}: the ranks differ.")
+    for axis, dim in enumerate(declared):
+        if axis > 0 and isinstance(dim, int) and not span.min[axis] == dim == span.max[axis]:
+            raise InputError(f"{conflict}: of the fixed axes, only the batch can change after export.")
+
+
+def _lies_within(inner: ShapeRange, outer: ShapeRange) -> bool:
+    ends = zip(outer.min, inner.min, inner.max, outer.max, strict=False)
+    return all(lowest <= low and high <= highest for lowest, low, high, highest in ends)
+
+
+def _recorded_profile(model: ir.Model) -> dict[str, ShapeRange]:
+    try:
+        ranges = json.loads(model.metadata_props.get(PROFILE_KEY, "{}"))
+        return make_profile(
+            None, *({n: span[end] for n, span in ranges.items()} for end in ("min", "opt", "max"))
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, InputError) as error:
+        raise InputError(f"The model's metadata '{PROFILE_KEY}' is damaged.") from error
+
+
+def _declared_shape(value: ir.Value) -> tuple[int | str, ...] | None:
+    if value.shape is None:
+        return None
+    return tuple(
+        (dim if dim >= 0 else "?") if isinstance(dim, int) else dim.value or "?" for dim in value.shape
+    )
+
+
+def _type_name(value: ir.Value) -> str:
+    if not isinstance(value.type, ir.TensorType):
+        return {ir.SequenceType: "sequence", ir.OptionalType: "optional"}.get(type(value.type), "unknown")  # type: ignore[arg-type]
+    names = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"}
+    return names.get(value.type.dtype, value.type.dtype.name.lower())

@@ -1,0 +1,91 @@
+"""`check`: every reason why the target would reject or misread a model."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnxmend.findings import Finding
+from onnxmend.model.load import ModelSource
+from onnxmend.model.profile import Shapes, make_profile
+from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, builder_findings, try_builders
+from onnxmend.pipeline.job import Job
+from onnxmend.pipeline.results import BuildEvidence, CheckReport
+from onnxmend.progress import Progress, silent
+from onnxmend.rewriting.detection import detect
+from onnxmend.rules import all_rules
+from onnxmend.targets import all_targets, resolve_target
+from onnxmend.verification.samples import SampleSource
+
+BUILDER_OFF = "The builder was turned off."
+
+
+def check(
+    model: ModelSource,
+    *,
+    target: str | None = None,
+    shapes: Shapes | None = None,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    samples: Sequence[SampleSource] = (),
+    plugins: Iterable[str] = (),
+    builder: bool = True,
+    time_limit: float = BUILD_TIME_LIMIT,
+    progress: Progress = silent,
+) -> CheckReport:
+    """Find every cause at once. Nothing is written. Bad input raises `InputError`."""
+    release = resolve_target(target, plugins=plugins)
+    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch:
+        file = job.on_disk(Path(scratch)) if builder else None
+        progress("Analysing the model")
+        work = job.workspace(job.model, release)
+        findings = detect(work, all_rules())
+        evidence = BuildEvidence(skipped=BUILDER_OFF)
+        if file is not None:
+            blocked = any(each.blocks for each in findings)
+            evidence = try_builders(job, work, file, time_limit, progress, only_the_target=blocked)
+            findings = _reconciled(findings, builder_findings(evidence, work), evidence)
+    return CheckReport(job.label, release, job.profile, tuple(findings), evidence)
+
+
+def check_releases(
+    model: ModelSource,
+    *,
+    shapes: Shapes | None = None,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    samples: Sequence[SampleSource] = (),
+    plugins: Iterable[str] = (),
+    progress: Progress = silent,
+) -> tuple[CheckReport, ...]:
+    """The prediction for every known release, from one analysis."""
+    targets = [replace(each, declared_plugins=frozenset(plugins)) for each in all_targets()]
+    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    work = job.workspace(job.model, targets[0])
+    evidence = BuildEvidence(skipped="No builder is asked for the matrix of releases.")
+    reports = []
+    for work.target in targets:
+        progress(f"Checking for {work.target.title}")
+        reports.append(
+            CheckReport(job.label, work.target, job.profile, tuple(detect(work, all_rules())), evidence)
+        )
+    return tuple(reports)
+
+
+def _reconciled(predicted: list[Finding], observed: list[Finding], evidence: BuildEvidence) -> list[Finding]:
+    """The target's own builder overrules a predicted rejection, but cannot see what it gets wrong."""
+    if evidence.settles_it and evidence.result is not None and evidence.result.status == "built":
+        overruled = [
+            replace(each, severity="warning", message=f"{each.message} This builder took it all the same.")
+            if each.severity == "blocker"
+            else each
+            for each in predicted
+        ]
+        return overruled + observed
+    # A builder's error names where a fault surfaced, so beside a known cause it would only mislead.
+    return predicted if any(each.blocks for each in predicted) else predicted + observed

@@ -1,0 +1,224 @@
+"""`fix`: repair, verify, build, and only then write."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import onnx
+
+from onnxmend.analysis.cost import cost_of
+from onnxmend.engine import repair
+from onnxmend.errors import InputError
+from onnxmend.findings import Finding
+from onnxmend.lowerings import has_lowering
+from onnxmend.model.bindings import describe_bindings, keep_outputs, record_profile
+from onnxmend.model.graphs import runtime_inputs
+from onnxmend.model.load import ModelSource, source_files
+from onnxmend.model.metadata import OVERFLOW_KEY, PADDED_OUTPUTS_KEY
+from onnxmend.model.profile import Shapes, make_profile
+from onnxmend.model.provenance import origin_of, rule_behind
+from onnxmend.model.save import StagedOutput, write_model
+from onnxmend.pipeline.checking import BUILDER_OFF
+from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, blamed_node, builder_findings, try_builders
+from onnxmend.pipeline.job import Job
+from onnxmend.pipeline.results import BuildEvidence, FixReport
+from onnxmend.progress import Progress, silent
+from onnxmend.rewriting import Wishes, Workspace
+from onnxmend.rewriting.declarations import redeclare
+from onnxmend.rules import all_rules
+from onnxmend.targets import Target, resolve_target
+from onnxmend.verification.compare import compare_models
+from onnxmend.verification.result import Verification
+from onnxmend.verification.samples import SampleSource
+
+_MOST_BUILDS = 4
+
+
+def fix(
+    model: ModelSource,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    target: str | None = None,
+    shapes: Shapes | None = None,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    samples: Sequence[SampleSource] = (),
+    plugins: Iterable[str] = (),
+    outputs: Sequence[str] = (),
+    static: bool = False,
+    bounds: int | Mapping[str, int] | None = None,
+    nms: Literal["exact", "plugin"] = "exact",
+    builder: bool = True,
+    verify: bool = True,
+    tolerance: float | None = None,
+    time_limit: float = BUILD_TIME_LIMIT,
+    progress: Progress = silent,
+) -> FixReport:
+    """Repair a model for a target. Bad input raises `InputError`.
+
+    The result is written to `output`, or without one is returned as `report.model`, only if `report.ok`.
+    """
+    release = resolve_target(target, plugins=plugins)
+    wishes = Wishes(static, _checked_bounds(bounds), nms_plugin=nms == "plugin")
+    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
+        destination = scratch / "repaired.onnx" if output is None else output
+        sample_files = [Path(each) for each in samples if isinstance(each, str | os.PathLike)]
+        staged = stack.enter_context(StagedOutput(destination, (*source_files(job.model), *sample_files)))
+        if outputs:
+            _cut(job, outputs, release)
+        steps = _Steps(job, staged, scratch, builder, verify, tolerance, time_limit, progress)
+        report = steps.run(release, wishes, already_changed=bool(outputs))
+        if not report.ok:
+            return report
+        written = staged.publish()
+        if output is None:
+            return replace(report, model=onnx.load(written[0]))
+        return replace(report, output=written[0], side_files=written[1:])
+
+
+@dataclass
+class _Steps:
+    job: Job
+    staged: StagedOutput
+    scratch: Path
+    builder: bool
+    verify: bool
+    tolerance: float | None
+    time_limit: float
+    progress: Progress
+
+    def run(self, target: Target, wishes: Wishes, already_changed: bool) -> FixReport:
+        job = self.job
+        self.progress("Analysing the model")
+        work = job.workspace(job.model.clone(), target, wishes)
+        work.changed |= already_changed
+        report = FixReport(job.label, target, job.profile, (), cost_before=cost_of(work.analysis))
+        findings = repair(work, all_rules(), self.progress)
+        for builds in range(1, _MOST_BUILDS + 1):
+            if any(each.blocks for each in findings):
+                break
+            self._write(work)
+            report = replace(report, verification=self._verified(work))
+            if report.verification is not None and report.verification.status == "failed":
+                findings.append(_blame(report.verification, work))
+                break
+            report = replace(report, build=self._built(work))
+            objections = builder_findings(report.build, work)
+            if not (
+                builds < _MOST_BUILDS and any(f.blocks for f in objections) and _can_retry(report.build, work)
+            ):
+                findings += [replace(f, status="refused") if f.blocks else f for f in objections]
+                break
+            again = repair(work, all_rules(), self.progress, fold_regardless=True)
+            findings = [each for each in findings if each.status == "repaired"] + again
+        return _described(replace(report, findings=tuple(dict.fromkeys(findings))), work)
+
+    def _write(self, work: Workspace) -> None:
+        self.progress("Writing the candidate")
+        if work.changed:
+            redeclare(work)
+            record_profile(work.model, self.job.profile)
+        write_model(work.model if work.changed else self.job.model, self.staged.path)
+        for suffix, text in work.side_files.items():
+            side_file = self.staged.folder / (self.staged.path.stem + suffix)
+            side_file.write_text(text, encoding="utf-8", newline="\n")
+
+    def _verified(self, work: Workspace) -> Verification | None:
+        if not (self.verify and work.changed):
+            return None
+        return compare_models(
+            self.job.on_disk(self.scratch),
+            self.staged.path,
+            profile=self.job.profile,
+            samples=self.job.samples,
+            tolerance=self.tolerance,
+            progress=self.progress,
+            original_model=self.job.model,
+            repaired_model=work.model,
+        )
+
+    def _built(self, work: Workspace) -> BuildEvidence:
+        if not self.builder:
+            return BuildEvidence(skipped=BUILDER_OFF)
+        return try_builders(self.job, work, self.staged.path, self.time_limit, self.progress)
+
+
+def _checked_bounds(bounds: int | Mapping[str, int] | None) -> dict[str, int]:
+    named = {"": bounds} if isinstance(bounds, int) else dict(bounds or {})
+    if wrong := [bound for bound in named.values() if not 0 < bound < 2**31]:
+        raise InputError(f"A bound must be from 1 to 2^31-1, not {wrong[0]}.")
+    return named
+
+
+def _cut(job: Job, outputs: Sequence[str], target: Target) -> None:
+    """From here on the original is the part of it that the user wants."""
+    keep_outputs(job.model, outputs)
+    redeclare(Workspace(job.model, target))
+    if untyped := [value.name for value in job.model.graph.outputs if value.type is None]:
+        raise InputError(f"--outputs names '{untyped[0]}', whose type cannot be told.")
+    job.file = None
+
+
+def _can_retry(evidence: BuildEvidence, work: Workspace) -> bool:
+    """After a rejection that no rule foresaw: fold constants, and do without the operators named."""
+    assert evidence.result is not None
+    known = len(work.rejected_by_builder)
+    for error in evidence.result.errors:
+        node = blamed_node(error, work)
+        if node is not None and rule_behind(node) is None and has_lowering(work.site(node)):
+            work.rejected_by_builder[origin_of(node).name] = (
+                f"{evidence.result.builder.name}: {error.message}"
+            )
+    return len(work.rejected_by_builder) > known or not work.is_folded
+
+
+def _blame(verification: Verification, work: Workspace) -> Finding:
+    """The rule at fault is the nearest one upstream of the first tensor that differs."""
+    differing = [verification.first_divergence, *(each.name for each in verification.outputs if not each.ok)]
+    tensors = {value.name: value for node in work.model.graph for value in node.outputs}
+    pending = deque([tensors[name] for name in differing if name in tensors][:1] or work.model.graph.outputs)
+    seen = set(pending)
+    advice = "This is a fault of onnxmend's repair, not of your model, so nothing was written."
+    while pending:
+        node = pending.popleft().producer()
+        if node is not None and (rule := rule_behind(node)):
+            origin = origin_of(node)
+            message = f"The repair by {rule} failed verification. {verification.reason}"
+            return Finding(
+                rule, "blocker", origin.name, message, origin.op_type, advice=advice, status="refused"
+            )
+        upstream = [
+            value for value in (node.inputs if node else ()) if value is not None and value not in seen
+        ]
+        seen.update(upstream)
+        pending.extend(upstream)
+    message = f"The result failed verification. {verification.reason}"
+    return Finding("verification", "blocker", verification.first_divergence or "", message, status="refused")
+
+
+def _described(report: FixReport, work: Workspace) -> FixReport:
+    if not report.ok:
+        return report
+    metadata = work.model.metadata_props
+    return replace(
+        report,
+        changed=work.changed,
+        inputs=describe_bindings(runtime_inputs(work.model)),
+        outputs=describe_bindings(work.model.graph.outputs),
+        padded_outputs=json.loads(metadata.get(PADDED_OUTPUTS_KEY, "{}")),
+        overflow_output=metadata.get(OVERFLOW_KEY),
+        interface_changes=tuple(dict.fromkeys(work.interface_changes)),
+        notes=tuple(work.notes),
+        cost_after=cost_of(work.analysis),
+    )

@@ -1,0 +1,57 @@
+"""What every command starts from: the model, its ranges and its samples, checked against each other."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from onnxmend.folding import inline_functions
+from onnxmend.model.bindings import apply_profile, complete_profile
+from onnxmend.model.load import ModelSource, load_model
+from onnxmend.model.profile import Profile
+from onnxmend.model.save import write_model
+from onnxmend.rewriting import Wishes, Workspace
+from onnxmend.targets import Target
+from onnxmend.verification.feeds import Sample
+from onnxmend.verification.samples import SampleSource, load_samples
+
+
+@dataclass
+class Job:
+    label: str
+    model: ir.Model
+    profile: Profile
+    samples: list[Sample]
+    file: Path | None
+    """A file that holds `model`, if there is one yet."""
+
+    @staticmethod
+    def open(source: ModelSource, ranges: Profile, samples: Sequence[SampleSource] = ()) -> Job:
+        model = load_model(source)
+        file = None if isinstance(source, onnx.ModelProto) else Path(source)
+        label = "the model" if file is None else os.fspath(file)
+        return Job(label, model, {}, [], file).narrowed(ranges, samples)
+
+    def narrowed(self, ranges: Profile, samples: Sequence[SampleSource]) -> Job:
+        profile = complete_profile(self.model, ranges)
+        return replace(self, profile=profile, samples=load_samples(samples, self.model, profile))
+
+    def on_disk(self, scratch: Path, name: str = "original.onnx") -> Path:
+        if self.file is None:
+            self.file = scratch / name
+            write_model(self.model, self.file)
+        return self.file
+
+    def workspace(self, model: ir.Model, target: Target, wishes: Wishes | None = None) -> Workspace:
+        """Takes over `model`, which is the job's own or a copy of it."""
+        calls = inline_functions(model)
+        reshaped = apply_profile(model, self.profile)
+        examples = [{name: array.shape for name, array in sample.feed.items()} for sample in self.samples]
+        work = Workspace(model, target, self.profile, examples, wishes)
+        work.inlined_calls, work.changed = calls, reshaped
+        return work

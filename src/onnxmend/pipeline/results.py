@@ -1,0 +1,132 @@
+"""What each command returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import onnx
+
+from onnxmend.analysis.cost import Cost
+from onnxmend.builder import BuildResult
+from onnxmend.findings import Finding
+from onnxmend.model.bindings import Binding
+from onnxmend.model.profile import Profile
+from onnxmend.targets import Target
+from onnxmend.verification.result import Verification
+
+
+@dataclass(frozen=True)
+class BuildEvidence:
+    """What a real builder showed, or why none was asked."""
+
+    result: BuildResult | None = None
+    is_target: bool = False
+    """Whether the builder is the target itself. Otherwise the verdict is a prediction."""
+    skipped: str = ""
+
+    @property
+    def settles_it(self) -> bool:
+        return self.is_target and self.result is not None and self.result.status in ("built", "rejected")
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    source: str
+    target: Target
+    profile: Profile
+    findings: tuple[Finding, ...]
+    build: BuildEvidence
+
+    @property
+    def ok(self) -> bool:
+        return not any(each.blocks for each in self.findings)
+
+    @property
+    def verdict(self) -> Literal["ready", "blocked"]:
+        return "ready" if self.ok else "blocked"
+
+
+@dataclass(frozen=True)
+class FixReport:
+    source: str
+    target: Target
+    profile: Profile
+    findings: tuple[Finding, ...]
+    changed: bool = False
+    verification: Verification | None = None
+    """None if it was turned off, if nothing changed, or if the repair was refused before it."""
+    build: BuildEvidence = field(default_factory=BuildEvidence)
+    output: Path | None = None
+    side_files: tuple[Path, ...] = ()
+    model: onnx.ModelProto | None = field(default=None, repr=False)
+    """The result, where no output path was given."""
+    inputs: tuple[Binding, ...] = ()
+    outputs: tuple[Binding, ...] = ()
+    padded_outputs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Output, to axis, to the output that holds its count."""
+    overflow_output: str | None = None
+    interface_changes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    cost_before: Cost | None = None
+    cost_after: Cost | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not any(each.blocks for each in self.findings)
+
+    @property
+    def verdict(self) -> Literal["repaired", "ready", "refused"]:
+        return "refused" if not self.ok else "repaired" if self.changed else "ready"
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    original: str
+    repaired: str
+    verification: Verification
+
+    @property
+    def ok(self) -> bool:
+        return self.verification.status in ("passed", "inconclusive")
+
+    @property
+    def verdict(self) -> str:
+        return self.verification.status
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    source: str
+    profile: Profile
+    result: BuildResult
+    findings: tuple[Finding, ...]
+    """The builder's errors, each at the user's node where one can be told."""
+    engine: Path | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.result.status == "built"
+
+    @property
+    def verdict(self) -> str:
+        return self.result.status
+
+
+@dataclass(frozen=True)
+class InspectReport:
+    source: str
+    producer: str
+    ir_version: int
+    opsets: Mapping[str, int]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    proven_output_shapes: Mapping[str, tuple[int | str, ...] | None]
+    """What the analysis proves, where the declared shapes are only claims."""
+    operators: Mapping[str, int]
+    """How often each occurs, subgraphs included, the commonest first."""
+    weight_bytes: int
+    metadata: Mapping[str, str]
+    cost: Cost
