@@ -1,0 +1,152 @@
+"""RoiAlign. No box or batch index, however wrong, makes it read out of range."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+from onnxmend.analysis import dims
+from onnxmend.lowerings.image.sampling import (
+    FLOAT,
+    Tap,
+    confined,
+    floor,
+    linear_kernel,
+    linear_taps,
+    pixel_rows,
+    real,
+    total,
+    weighted_pixels,
+    within,
+)
+from onnxmend.lowerings.registry import lowering
+from onnxmend.rewriting import Emitter, Site, Size, Tensor
+
+# An adaptive grid with several samples to a bin spaces them more than half a pixel apart. So at
+# most four lie within a pixel's reach, and one more allows for rounding in finding the first.
+_SAMPLES_NEAR_A_PIXEL = 5
+_SCRATCH_ELEMENTS_PER_PASS = 1 << 25
+_MOST_PASSES = 64
+
+
+@dataclass(frozen=True)
+class _Bins:
+    """One axis of every region, cut into bins. The tensors broadcast to `[regions, bins, 1]`."""
+
+    start: Tensor
+    extent: Tensor
+    samples: Tensor
+    length: Size
+
+    def position(self, sample: Tensor) -> Tensor:
+        return self.start + (sample + 0.5) * self.extent / self.samples
+
+    def sample_before(self, position: Tensor | float) -> Tensor:
+        """The last sample of each bin that is not past a position, or else its first."""
+        exact = (position - self.start) * self.samples / self.extent - 0.5
+        return confined(floor(exact), 0.0, self.samples - 1.0)
+
+    def is_read(self, position: Tensor) -> Tensor:
+        return within(position, -1.0, real(position.g, self.length)) & (self.samples > 0.0)
+
+    def taps(self, sample: Tensor) -> list[Tap]:
+        position = self.position(sample)
+        read = self.is_read(position)
+        return [Tap(i, sample.g.where(read, w, 0.0)) for i, w in linear_taps(position, self.length)]
+
+
+@lowering("RoiAlign")
+def roi_align(site: Site, g: Emitter) -> Tensor:
+    x, ratio = g.input(), site.attr("sampling_ratio")
+    image = g.clamp(g.input(2), 0, x.size(0) - 1).unsqueeze(1, 2)
+    down = _bins(site, g, 1, site.attr("output_height"), x.size(2))
+    across = _bins(site, g, 0, site.attr("output_width"), x.size(3))
+    averaged = site.attr("mode") == "avg"
+    if ratio <= 0:
+        return (_adaptive_mean if averaged else _adaptive_maximum)(x, image, down, across)
+    rows, columns = (
+        [tap for sample in range(ratio) for tap in bins.taps(real(g, sample))] for bins in (down, across)
+    )
+    columns = [Tap(index.transpose([0, 2, 1]), weight.transpose([0, 2, 1])) for index, weight in columns]
+    if averaged:
+        rows = [tap.scaled(real(g, 1 / ratio**2)) for tap in rows]
+    terms = weighted_pixels(x, image, [rows, columns])
+    # ONNX takes the maximum over the weighted corners, not over the interpolated samples.
+    return (total(terms) if averaged else functools.reduce(g.maximum, terms)).move_axis(-1, 1)
+
+
+def _bins(site: Site, g: Emitter, column: int, count: int, length: Size) -> _Bins:
+    boxes = g.input(1).cast(FLOAT) * site.attr("spatial_scale")
+    centred = site.attr("coordinate_transformation_mode", "output_half_pixel") == "half_pixel"
+    boxes = (boxes - 0.5 if centred else boxes).unsqueeze(2)
+    first, last = boxes.slice(1, column, column + 1), boxes.slice(1, column + 2, column + 3)
+    extent = (last - first if centred else g.maximum(last - first, 1.0)) / float(count)
+    ratio = site.attr("sampling_ratio")
+    samples = real(g, ratio) if ratio > 0 else g.op("Ceil", extent)
+    return _Bins(first + g.arange(count, FLOAT).unsqueeze(1) * extent, extent, samples, length)
+
+
+def _mean_weights(g: Emitter, bins: _Bins) -> Tensor:
+    """`[regions, bins, pixels]`: each pixel's share of each bin, however many samples that has."""
+    pixels = g.arange(bins.length, FLOAT)
+    first = bins.sample_before(pixels - 1.0)
+    shares = []
+    for step in range(_SAMPLES_NEAR_A_PIXEL):
+        sample = first + float(step)
+        position = bins.position(sample)
+        distance = g.op("Abs", confined(position, 0.0, real(g, bins.length) - 1.0) - pixels)
+        counts = bins.is_read(position) & (sample < bins.samples)
+        shares.append(g.where(counts, linear_kernel(distance) / bins.samples, 0.0))
+    return total(shares)
+
+
+def _adaptive_mean(x: Tensor, image: Tensor, down: _Bins, across: _Bins) -> Tensor:
+    """Two matrix products, for a few channels at a time so as to bound the scratch memory."""
+    g = x.g
+    batch, _, height, width = x.sizes
+    rows, columns = _mean_weights(g, down).cast(x.dtype), _mean_weights(g, across).cast(x.dtype)
+    regions, bins_down, bins_across = rows.size(0), rows.size(1), columns.size(1)
+    if batch != 1:
+        chosen = image.equals(g.arange(batch)).unsqueeze(3)
+        rows = g.where(chosen, rows.unsqueeze(2), 0.0)
+    rows = rows.reshape([regions * bins_down, batch * height])
+    parts = []
+    for part in _channel_groups(x, dims.high(rows.shape[0]) * dims.high(x.shape[3])):
+        channels = part.size(1)
+        strips = rows @ part.move_axis(1, 2).reshape([batch * height, channels * width])
+        if not parts:
+            g.account_for(strips)
+        pooled = strips.reshape([regions, bins_down * channels, width]) @ columns.transpose([0, 2, 1])
+        parts.append(pooled.reshape([regions, bins_down, channels, bins_across]))
+    return g.concat(parts, 2).move_axis(2, 1)
+
+
+def _channel_groups(x: Tensor, scratch_per_channel: float) -> list[Tensor]:
+    channels = x.shape[1]
+    if not isinstance(channels, int) or not 0 < scratch_per_channel < dims.UNBOUNDED:
+        return [x]
+    step = max(int(_SCRATCH_ELEMENTS_PER_PASS // scratch_per_channel), math.ceil(channels / _MOST_PASSES))
+    return [x.slice(1, first, first + step) for first in range(0, channels, step)]
+
+
+def _adaptive_maximum(x: Tensor, image: Tensor, down: _Bins, across: _Bins) -> Tensor:
+    """Weights are not negative, so the maximum can be taken one axis after the other."""
+    g = x.g
+    batch, channels, height, width = x.sizes
+    regions, bins_down, bins_across = image.size(0), down.start.size(1), across.start.size(1)
+    lines = pixel_rows(x).reshape([batch * height, width * channels])
+    strips = _largest_tap(lines, image * height, down).reshape([regions, bins_down, width, channels])
+    lines = strips.move_axis(2, 1).reshape([regions * width, bins_down * channels])
+    pooled = _largest_tap(lines, g.arange(regions).unsqueeze(1, 2) * width, across)
+    return pooled.reshape([regions, bins_across, bins_down, channels]).transpose([0, 3, 2, 1])
+
+
+def _largest_tap(lines: Tensor, first_line: Tensor, bins: _Bins) -> Tensor:
+    """Visits each bin's samples in the image, and one beyond each edge to stand for all the others."""
+    g = lines.g
+    steps = g.arange(2 * bins.length + _SAMPLES_NEAR_A_PIXEL + 1, FLOAT)
+    sample = g.minimum(bins.sample_before(-1.5) + steps, bins.samples - 1.0)
+    terms = [lines.gather(first_line + i) * w.unsqueeze(3).cast(lines.dtype) for i, w in bins.taps(sample)]
+    g.account_for(terms[0])
+    return functools.reduce(g.maximum, (term.max(2) for term in terms))

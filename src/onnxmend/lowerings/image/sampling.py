@@ -1,0 +1,142 @@
+"""Reading an image between its pixels.
+
+Interpolation is separable: along each axis, a position becomes a few *taps*, each a pixel's index
+and its weight. Positions and weights are float32 tensors of any shape. A length is a number or a
+tensor that broadcasts with them, so each row may have its own. Indices are always in range.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnxmend.rewriting import Emitter, Size, Tensor
+
+FLOAT = ir.DataType.FLOAT
+INDEX = ir.DataType.INT64
+
+
+class Tap(NamedTuple):
+    index: Tensor
+    weight: Tensor
+
+    def scaled(self, factor: Tensor) -> Tap:
+        return Tap(self.index, self.weight * factor)
+
+    def unsqueeze(self, *axes: int) -> Tap:
+        return Tap(self.index.unsqueeze(*axes), self.weight.unsqueeze(*axes))
+
+
+def real(g: Emitter, number: Size | float) -> Tensor:
+    return g.as_tensor(number, FLOAT).cast(FLOAT)
+
+
+def floor(x: Tensor) -> Tensor:
+    return x.g.op("Floor", x)
+
+
+def total(terms: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, terms)
+
+
+def within(position: Tensor, lowest: Tensor | float, highest: Tensor | float) -> Tensor:
+    """Both ends count, and NaN does not."""
+    return (position >= lowest) & (position <= highest)
+
+
+def confined(position: Tensor, lowest: float, highest: Tensor) -> Tensor:
+    """Clamped, with NaN at the low end. Runtimes disagree on what Min and Max make of NaN."""
+    g = position.g
+    return g.minimum(g.where(position > lowest, position, lowest), highest)
+
+
+def pixel_index(whole: Tensor, length: Size) -> Tensor:
+    """The index of a position without a fraction, or of the nearer edge."""
+    return confined(whole, 0.0, real(whole.g, length) - 1.0).cast(INDEX)
+
+
+def is_pixel(whole: Tensor, length: Size) -> Tensor:
+    """1 where a position without a fraction lies in the image, else 0."""
+    g = whole.g
+    return g.where((whole > -1.0) & (whole < real(g, length)), real(g, 1), real(g, 0))
+
+
+def linear_neighbours(position: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The two whole positions around one, in the image or not, with their weights."""
+    before = floor(position)
+    fraction = position - before
+    return [(before, 1.0 - fraction), (before + 1.0, fraction)]
+
+
+def cubic_neighbours(position: Tensor, sharpness: float) -> list[tuple[Tensor, Tensor]]:
+    """The four whole positions around one, in the image or not, with their weights."""
+    before = floor(position)
+    fraction = position - before
+    return [
+        (before - 1.0, _outer_lobe(fraction + 1.0, sharpness)),
+        (before, _inner_lobe(fraction, sharpness)),
+        (before + 1.0, _inner_lobe(1.0 - fraction, sharpness)),
+        (before + 2.0, _outer_lobe(2.0 - fraction, sharpness)),
+    ]
+
+
+def linear_kernel(distance: Tensor) -> Tensor:
+    return distance.g.op("Relu", 1.0 - distance)
+
+
+def cubic_kernel(distance: Tensor, sharpness: float) -> Tensor:
+    g = distance.g
+    outer = _outer_lobe(g.minimum(distance, 2.0), sharpness)
+    return g.where(distance < 1.0, _inner_lobe(distance, sharpness), outer)
+
+
+def linear_taps(position: Tensor, length: Size) -> list[Tap]:
+    """Linear interpolation, with the edge pixels repeated beyond the image."""
+    inside = confined(position, 0.0, real(position.g, length) - 1.0)
+    return [Tap(pixel_index(whole, length), weight) for whole, weight in linear_neighbours(inside)]
+
+
+def zero_padded_taps(neighbours: Iterable[tuple[Tensor, Tensor]], length: Size) -> list[Tap]:
+    return [Tap(pixel_index(whole, length), weight * is_pixel(whole, length)) for whole, weight in neighbours]
+
+
+def weight_matrix(taps: Sequence[Tap], length: Size) -> Tensor:
+    """The taps as dense weights along a new last axis, so that a MatMul interpolates."""
+    g = taps[0].index.g
+    pixels = g.arange(length)
+    columns = (tap.unsqueeze(-1) for tap in taps)
+    return total(g.where(tap.index.equals(pixels), tap.weight, 0.0) for tap in columns)
+
+
+def pixel_rows(images: Tensor) -> Tensor:
+    """`[N, C, ...]` as one row for each pixel, so that a gather copies whole runs of channels."""
+    batch, channels, *lengths = images.sizes
+    return images.move_axis(1, -1).reshape([images.g.product([batch, *lengths]), channels])
+
+
+def weighted_pixels(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Iterator[Tensor]:
+    """One term for each way to choose a tap on every spatial axis of `[N, C, ...]`.
+
+    `image` says which of the N to read. It and the taps broadcast together, and the channels
+    follow as the last axis.
+    """
+    rows = pixel_rows(images)
+    for corner in itertools.product(*taps):
+        row = image
+        for tap, length in zip(corner, images.sizes[2:], strict=True):
+            row = row * length + tap.index
+        weight = functools.reduce(operator.mul, (tap.weight for tap in corner))
+        yield rows.gather(row) * weight.unsqueeze(-1).cast(images.dtype)
+
+
+def _inner_lobe(distance: Tensor, sharpness: float) -> Tensor:
+    return (distance * (sharpness + 2.0) - (sharpness + 3.0)) * distance * distance + 1.0
+
+
+def _outer_lobe(distance: Tensor, sharpness: float) -> Tensor:
+    return (((distance - 5.0) * distance + 8.0) * distance - 4.0) * sharpness
