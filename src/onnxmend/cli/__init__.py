@@ -1,0 +1,29 @@
+"""The command line: a thin layer over the Python API.
+
+Commands import the pipeline only once they run, so that `--help` needs none of the ONNX libraries.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from onnxmend.cli import check, fix
+from onnxmend.cli.exits import run
+
+
+@click.group(
+    commands=[check.command, fix.command],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 ready or repaired, 1 blocked or not repairable, 2 bad input or usage.",
+)
+@click.version_option(package_name="onnxmend", message="onnxmend %(version)s")
+def onnxmend() -> None:
+    """Make an ONNX model build in TensorRT, and show that it is still the same model."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    sys.exit(run(onnxmend, list(sys.argv[1:] if arguments is None else arguments)))

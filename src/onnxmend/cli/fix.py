@@ -1,0 +1,72 @@
+"""`onnxmend fix`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxmend.cli import options
+from onnxmend.cli.exits import status_of
+from onnxmend.cli.terminal import print_json, progress_line
+from onnxmend.reports.documents import fix_document
+
+
+def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
+    bounds = {}
+    for value in values:
+        node, _, number = value.rpartition("=")
+        try:
+            bounds[node] = int(number)
+        except ValueError:
+            raise click.BadParameter(f"write it as 100 or NODE=100, not {value!r}.") from None
+    return bounds
+
+
+@click.command("fix", cls=options.Command)
+@click.argument("model")
+@click.option("-o", "--output", metavar="OUT", help="Default: NAME.repaired.onnx beside the model.")
+@options.target
+@options.shapes
+@options.samples
+@options.plugins
+@click.option(
+    "--outputs",
+    multiple=True,
+    metavar="A,B",
+    callback=options.comma_separated,
+    help="Keep only these outputs or inner tensors.",
+)
+@click.option("--static", is_flag=True, help="Pad data-dependent shapes even where the target has them.")
+@click.option(
+    "--bound",
+    "bounds",
+    multiple=True,
+    metavar="[NODE=]N",
+    callback=_bounds,
+    help="The most entries that a data-dependent length may have. Repeatable.",
+)
+@click.option(
+    "--nms",
+    type=click.Choice(["exact", "plugin"]),
+    help="NMS from plain operators (the default), or as NVIDIA's plugin, whose results differ.",
+)
+@options.no_builder
+@click.option(
+    "--no-verify", "verify", flag_value=False, default=True, help="Skip the comparison. For timing only."
+)
+@options.tolerance
+@options.time_limit
+@options.as_json
+@options.verbose
+def command(model: str, output: str | None, as_json: bool, verbose: bool, **keywords: Any) -> int:
+    """Repair a model, show that it computes the same, and build it where possible."""
+    from onnxmend import fix
+
+    if output is None:
+        output = str(Path(model).parent / f"{Path(model).stem}.repaired.onnx")
+    with progress_line() as progress:
+        report = fix(model, output, progress=progress, **options.given(**keywords))
+    print_json(fix_document(report))
+    return status_of(report.ok)

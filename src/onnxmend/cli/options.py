@@ -1,0 +1,118 @@
+"""The flags that commands share. Each is named after the keyword of the Python API that it fills."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from onnxmend.errors import InputError
+from onnxmend.model.profile import parse_shapes
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The first spelling is ours, and the others are trtexec's and Polygraphy's.
+_SHAPE_FLAGS = {
+    "min_shapes": (("--min-shapes", "--minShapes", "--trt-min-shapes"), "The smallest shapes."),
+    "opt_shapes": (("--opt-shapes", "--optShapes", "--trt-opt-shapes"), "The usual shapes."),
+    "max_shapes": (("--max-shapes", "--maxShapes", "--trt-max-shapes"), "The largest shapes."),
+    "shapes": (("--shapes", "--input-shapes"), "One shape for each input: a:1x3x8x8,'b:0':1x4."),
+}
+
+
+class Command(click.Command):
+    """Takes several entries after one shape flag, as in Polygraphy's `--shapes a:[1,3] b:[1,4]`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {flag for spellings, _ in _SHAPE_FLAGS.values() for flag in spellings}
+        spread: list[str] = []
+        flag = None
+        for argument in args:
+            if flag is None or spread[-1] != flag:
+                if flag is not None and _is_shapes(argument):
+                    spread.append(flag)
+                else:
+                    name = argument.partition("=")[0]
+                    flag = name if name in flags else None
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+def _is_shapes(argument: str) -> bool:
+    try:
+        return not (argument.startswith("-") or os.path.lexists(argument)) and bool(parse_shapes(argument))
+    except InputError:
+        return False
+
+
+def shapes(command: F) -> F:
+    def joined(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+        return ",".join(value.strip().rstrip(",") for value in values if value.strip()) or None
+
+    for name, (spellings, text) in reversed(_SHAPE_FLAGS.items()):
+        option = click.option(*spellings, name, multiple=True, metavar="SHAPES", callback=joined, help=text)
+        command = option(command)
+    return command
+
+
+def comma_separated(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    names = [name.strip() for value in values for name in value.split(",") if name.strip()]
+    if values and not names:
+        raise click.BadParameter("it names nothing.")
+    return list(dict.fromkeys(names))
+
+
+def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number.")
+    return value
+
+
+def given(**keywords: Any) -> dict[str, Any]:
+    """Without the flags that were left out, so that the Python API's defaults hold."""
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+target = click.option(
+    "--target",
+    metavar="TARGET",
+    help="rtx, a release (8.2), a JetPack (jetpack-4.6.1) or a board (jetson-nano). "
+    "Default: the TensorRT on this machine, else the newest.",
+)
+samples = click.option(
+    "--sample",
+    "samples",
+    multiple=True,
+    metavar="FILE",
+    help="A real input: .npz by input name, .npy, or a picture. Repeatable.",
+)
+plugins = click.option(
+    "--plugin",
+    "plugins",
+    multiple=True,
+    metavar="NAME",
+    callback=comma_separated,
+    help="A plugin of your own that the target will have. Repeatable.",
+)
+no_builder = click.option(
+    "--no-builder", "builder", flag_value=False, default=True, help="Static analysis alone: predict only."
+)
+tolerance = click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="NUMBER",
+    callback=_finite,
+    help="The relative error that verification allows. Default: by the output's type.",
+)
+time_limit = click.option(
+    "--time-limit",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="SECONDS",
+    callback=_finite,
+    help="How long one build may take.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="List every node of every group.")

@@ -1,0 +1,83 @@
+"""Reports on standard output, and progress and complaints on standard error."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+import click
+
+from onnxmend.progress import Progress
+from onnxmend.reports.documents import Document
+from onnxmend.reports.page import WIDTH, Page, printable
+
+_NARROWEST = 60
+_PATIENCE_SECONDS = 10.0
+
+
+def new_page() -> Page:
+    if not sys.stdout.isatty():
+        return Page()
+    width = max(_NARROWEST, min(WIDTH, shutil.get_terminal_size().columns))
+    return Page(width, colour=_is_capable(sys.stdout) and not os.environ.get("NO_COLOR"))
+
+
+def print_page(page: Page) -> None:
+    _print(page.text())
+
+
+def print_json(document: Document) -> None:
+    _print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def complain(line: str) -> None:
+    _print(f"onnxmend: {printable(line)}", sys.stderr)
+
+
+@contextmanager
+def progress_line() -> Iterator[Progress]:
+    """A live line on a terminal. Elsewhere, a plain line now and then once the work proves slow."""
+    if not _is_capable(sys.stderr):
+        yield _occasional_lines()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.SpinnerColumn("line"), progress.TimeElapsedColumn()
+    description = progress.TextColumn("{task.description}", markup=False)
+    with progress.Progress(
+        *columns, description, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as live:
+        task = live.add_task("Loading")
+        yield lambda step: live.update(task, description=printable(step))
+
+
+def _occasional_lines() -> Progress:
+    last_heard = time.monotonic()
+
+    def show(step: str) -> None:
+        nonlocal last_heard
+        if time.monotonic() - last_heard >= _PATIENCE_SECONDS:
+            last_heard = time.monotonic()
+            _print(f"{printable(step)}...", sys.stderr)
+
+    return show
+
+
+def _is_capable(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _print(text: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    try:
+        click.echo(text, stream)
+    except BrokenPipeError:
+        # The reader has seen enough. Python would otherwise fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,167 @@
+"""The JSON of each command. Scripts depend on these fields: add to them, but never rename or remove one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from onnxmend.findings import Finding
+from onnxmend.model.profile import Profile
+from onnxmend.targets import Target
+
+if TYPE_CHECKING:
+    from onnxmend.analysis.cost import Cost
+    from onnxmend.builder import BuildResult
+    from onnxmend.model.bindings import Binding
+    from onnxmend.pipeline.results import BuildEvidence, CheckReport, FixReport
+    from onnxmend.verification.result import Verification
+
+SCHEMA = 1
+Document = dict[str, Any]
+
+
+def error_document(message: str) -> Document:
+    return {"schema": SCHEMA, "target": None, "verdict": "error", "findings": [], "error": message}
+
+
+def check_document(report: CheckReport | FixReport) -> Document:
+    return {
+        "schema": SCHEMA,
+        "target": report.target.name,
+        "verdict": report.verdict,
+        "findings": [_finding(each) for each in report.findings],
+        "model": report.source,
+        "target_details": _target(report.target),
+        "shapes": _profile(report.profile),
+        "predicted": not report.build.settles_it,
+        "build": _evidence(report.build),
+    }
+
+
+def fix_document(report: FixReport) -> Document:
+    return check_document(report) | {
+        "output": None if report.output is None else str(report.output),
+        "side_files": [str(each) for each in report.side_files],
+        "changed": report.changed,
+        "verification": report.verification and _verification(report.verification),
+        "inputs": _bindings(report.inputs),
+        "outputs": _bindings(report.outputs),
+        "padded_outputs": {name: dict(axes) for name, axes in report.padded_outputs.items()},
+        "overflow_output": report.overflow_output,
+        "interface_changes": list(report.interface_changes),
+        "notes": list(report.notes),
+        "cost_before": report.cost_before and _cost(report.cost_before),
+        "cost_after": report.cost_after and _cost(report.cost_after),
+    }
+
+
+def _finding(finding: Finding) -> Document:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "node": finding.node,
+        "message": finding.message,
+        "op_type": finding.op_type or None,
+        "source_line": finding.source_line,
+        "lifted_in": finding.lifted_in,
+        "status": finding.status,
+        "remedy": finding.remedy or None,
+        "refusal": finding.refusal or None,
+        "advice": finding.advice or None,
+    }
+
+
+def _target(target: Target) -> Document:
+    return {
+        "title": target.title,
+        "origin": target.origin,
+        "jetpack": target.jetpack and target.jetpack.name,
+        "board": target.board and target.board.name,
+        "plugins": sorted(target.declared_plugins),
+    }
+
+
+def _profile(profile: Profile) -> Document:
+    return {
+        name: {"min": list(span.min), "opt": list(span.opt), "max": list(span.max)}
+        for name, span in profile.items()
+    }
+
+
+def _evidence(evidence: BuildEvidence) -> Document:
+    if evidence.result is None:
+        return {"status": "skipped", "reason": evidence.skipped}
+    return _build(evidence.result) | {"is_target": evidence.is_target}
+
+
+def _build(result: BuildResult) -> Document:
+    return {
+        "status": result.status,
+        "builder": result.builder.name,
+        "version": result.builder.version,
+        "seconds": round(result.seconds, 3),
+        "ends_built": list(result.ends_built),
+        "assumed_shapes": _shapes(result.assumed_shapes),
+        "errors": [
+            {"stage": each.stage, "node": each.node, "message": each.message, "raw": each.raw}
+            for each in result.errors
+        ],
+    }
+
+
+def _verification(verification: Verification) -> Document:
+    return {
+        "status": verification.status,
+        "reason": verification.reason,
+        "first_divergence": verification.first_divergence,
+        "outputs": [
+            {
+                "name": each.name,
+                "ok": each.ok,
+                "max_abs_error": _finite(each.max_abs_error),
+                "max_rel_error": _finite(each.max_rel_error),
+                "mismatched": each.mismatched,
+                "exercised": each.exercised,
+                "random": each.random,
+            }
+            for each in verification.outputs
+        ],
+        "runs": [
+            {
+                "label": each.label,
+                "ok": each.ok,
+                "shapes": _shapes(each.shapes),
+                "overflowed": each.overflowed,
+                "error": each.error or None,
+            }
+            for each in verification.runs
+        ],
+        "skipped": [{"label": each.label, "reason": each.reason} for each in verification.skipped],
+        "notes": list(verification.notes),
+    }
+
+
+def _bindings(bindings: Sequence[Binding]) -> list[Document]:
+    return [
+        {"name": each.name, "type": each.dtype, "shape": None if each.shape is None else list(each.shape)}
+        for each in bindings
+    ]
+
+
+def _cost(cost: Cost) -> Document:
+    return {
+        "nodes": cost.nodes,
+        "operations": cost.operations,
+        "largest_tensor_bytes": cost.largest_tensor_bytes,
+        "largest_tensor_node": cost.largest_tensor_node or None,
+        "partial": cost.is_partial,
+    }
+
+
+def _shapes(shapes: Mapping[str, Sequence[int | str] | None]) -> Document:
+    return {name: None if shape is None else list(shape) for name, shape in shapes.items()}
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
