@@ -75,7 +75,7 @@ class _Repair:
             self.progress("Folding constants")
             fold(work)
             try:
-                if not any(self._run_stage(stage) for stage in Stage):
+                if not any(self._run_stage(stage) for stage in Stage if stage != Stage.TIDY):
                     return
             except NeedsOpset as needed:
                 self._raise_opset(needed.version)

@@ -27,6 +27,11 @@ def declared_fact(value: ir.Value) -> Fact:
     return Fact(value.dtype, kind="optional" if isinstance(value.type, ir.OptionalType) else "tensor")
 
 
+def fixed_size(dim: int | ir.SymbolicDim) -> int | None:
+    """A declared dimension, or None if it is open. Some exporters write an open one as -1."""
+    return dim if isinstance(dim, int) and dim >= 0 else None
+
+
 def input_facts(model: ir.Model, profile: Profile, examples: Examples) -> dict[ir.Value, Fact]:
     """Axes of different inputs that share a meaningful name share a symbol, as they do in TensorRT."""
     unrelated = misleading_names(model, profile, examples)
@@ -34,7 +39,7 @@ def input_facts(model: ir.Model, profile: Profile, examples: Examples) -> dict[i
     facts = {}
     for value in runtime_inputs(model):
         fact = declared_fact(value)
-        ranges = _ranges(value, profile)
+        ranges = _ranges(value, profile, examples)
         if ranges is not None and fact.kind == "tensor":
             names = _names(value, len(ranges))
             shape = []
@@ -57,28 +62,40 @@ def misleading_names(
         for axis, name in enumerate(_names(value, len(value.shape or ()))):
             if name is not None:
                 users.setdefault(name, []).append((value, axis))
-    ends = [{name: getattr(span, end) for name, span in profile.items()} for end in ("min", "opt", "max")]
-
-    def seen_unequal(axes: list[tuple[ir.Value, int]], shapes: Mapping[str, Shape]) -> bool:
-        return len({shapes[v.name][axis] for v, axis in axes if v.name and v.name in shapes}) > 1
-
     return {
         name: axes
         for name, axes in users.items()
         if len(axes) > 1
-        and (_PLACEHOLDER.fullmatch(name) or any(seen_unequal(axes, shapes) for shapes in (*ends, *examples)))
+        and (
+            _PLACEHOLDER.fullmatch(name)
+            or any(len(set(sizes)) > 1 for sizes in sizes_seen(axes, profile, examples))
+        )
     }
 
 
+def sizes_seen(axes: Sequence[tuple[ir.Value, int]], profile: Profile, examples: Examples) -> list[list[int]]:
+    """The sizes that some input axes have together, at each end of the profile and in each example."""
+    ends = [{name: getattr(span, end) for name, span in profile.items()} for end in ("min", "opt", "max")]
+    return [
+        [size for value, axis in axes for size in shapes.get(value.name or "", ())[axis : axis + 1]]
+        for shapes in (*ends, *examples)
+    ]
+
+
 def _names(value: ir.Value, rank: int) -> list[str | None]:
-    if value.shape is None:
+    if value.shape is None or len(value.shape) != rank:
         return [None] * rank
     return [None if isinstance(dim, int) else dim.value or None for dim in value.shape]
 
 
-def _ranges(value: ir.Value, profile: Profile) -> list[tuple[Bound, Bound]] | None:
+def _ranges(value: ir.Value, profile: Profile, examples: Examples) -> list[tuple[Bound, Bound]] | None:
+    """An open axis without a range is taken not to be empty, unless an example shows that it can be."""
     if span := profile.get(value.name or ""):
         return list(zip(span.min, span.max, strict=True))
     if value.shape is None:
         return None
-    return [(dim, dim) if isinstance(dim, int) and dim >= 0 else (1, UNBOUNDED) for dim in value.shape]
+    empty = {axis for shapes in examples for axis, n in enumerate(shapes.get(value.name or "", ())) if n == 0}
+    return [
+        (int(axis not in empty), UNBOUNDED) if (size := fixed_size(dim)) is None else (size, size)
+        for axis, dim in enumerate(value.shape)
+    ]

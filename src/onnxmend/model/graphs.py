@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -40,7 +40,7 @@ def dependencies(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None] + captured_values(node)
 
 
-def in_order(graph: ir.Graph) -> list[ir.Node]:
+def in_order(graph: ir.Graph, needs: Callable[[ir.Node], list[ir.Value]] = dependencies) -> list[ir.Node]:
     """The graph's own nodes with producers first, and otherwise in the order that they have."""
     placed: dict[ir.Node, None] = {}
     seen: set[ir.Node] = set()
@@ -53,9 +53,15 @@ def in_order(graph: ir.Graph) -> list[ir.Node]:
             elif node not in seen:
                 seen.add(node)
                 pending.append((node, True))
-                producers = (value.producer() for value in reversed(dependencies(node)))
+                producers = (value.producer() for value in reversed(needs(node)))
                 pending.extend((p, False) for p in producers if p and p not in seen and p.graph is graph)
     return list(placed)
+
+
+def values_of(graph: ir.Graph) -> list[ir.Value]:
+    """The values that a graph defines itself, each once."""
+    made = (value for node in graph for value in node.outputs)
+    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *made]))
 
 
 def is_used(value: ir.Value) -> bool:

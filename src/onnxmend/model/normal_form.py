@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnxmend.model.graphs import in_order, subgraphs
+from onnxmend.model.graphs import in_order, subgraphs, values_of
 
 
 def sort_nodes(graph: ir.Graph) -> None:
@@ -22,10 +22,7 @@ def separate_value_names(model: ir.Model, fresh_name: Callable[[str], str]) -> N
     """Sibling subgraphs may reuse names, which clash once a node moves out. The main graph keeps its own."""
     taken: set[str] = set()
     for graph in model.graphs():
-        own = dict.fromkeys(
-            [*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs)]
-        )
-        for value in own:
+        for value in values_of(graph):
             if value.name in taken:
                 value.name = fresh_name(value.name)
             if value.name:

@@ -12,14 +12,14 @@ import onnx_ir as ir
 from onnxmend.analysis import Analysis, Array, Fact, Operation
 from onnxmend.analysis.inputs import Examples
 from onnxmend.analysis.operation import Key
-from onnxmend.model.graphs import walk
+from onnxmend.model.graphs import values_of, walk
 from onnxmend.model.profile import Profile
 from onnxmend.model.provenance import record_origins
 from onnxmend.rewriting.signals import NeedsOpset
 from onnxmend.targets import Target
 
 _SHARED_CONSTANT_BYTES = 4096
-_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Workspace:
         """The bytes that folding has added to the file."""
         self._constants: dict[tuple[object, ...], ir.Value] = {}
         self._counts: Counter[str] = Counter()
-        self._names = {value.name for graph in model.graphs() for value in _values_of(graph)}
+        self._names = {value.name for graph in model.graphs() for value in values_of(graph)}
         self._names.update(node.name for node in self.nodes())
         record_origins(model)
         self.analysis = Analysis(model, self.profile, examples)
@@ -124,7 +124,7 @@ class Workspace:
                 contents = ir.Tensor(np.array(contents, order="C"))
         value.const_value, value.type, value.shape = contents, ir.TensorType(contents.dtype), None
         self.model.graph.register_initializer(value)
-        self.model.ir_version = max(self.model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
+        self.model.ir_version = max(self.model.ir_version, FIRST_IR_WITH_PLAIN_INITIALIZERS)
         self.analysis[value] = fact
 
 
@@ -145,7 +145,3 @@ class Site(Operation):
 def is_literal(value: ir.Value) -> bool:
     producer = value.producer()
     return value.is_initializer() or (producer is not None and producer.op_type == "Constant")
-
-
-def _values_of(graph: ir.Graph) -> list[ir.Value]:
-    return [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
