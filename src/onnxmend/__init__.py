@@ -10,7 +10,7 @@ from onnxmend.findings import Finding
 
 if TYPE_CHECKING:
     from onnxmend.pipeline.building import build
-    from onnxmend.pipeline.checking import check
+    from onnxmend.pipeline.checking import check, check_releases
     from onnxmend.pipeline.fixing import fix
     from onnxmend.pipeline.inspecting import inspect
     from onnxmend.pipeline.results import BuildReport, CheckReport, FixReport, InspectReport, VerifyReport
@@ -27,6 +27,7 @@ __all__ = [
     "VerifyReport",
     "build",
     "check",
+    "check_releases",
     "fix",
     "inspect",
     "verify",
@@ -36,6 +37,7 @@ __all__ = [
 _HOMES = {
     "build": "pipeline.building",
     "check": "pipeline.checking",
+    "check_releases": "pipeline.checking",
     "fix": "pipeline.fixing",
     "inspect": "pipeline.inspecting",
     "verify": "pipeline.verifying",

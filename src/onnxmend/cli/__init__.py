@@ -11,12 +11,12 @@ from typing import NoReturn
 
 import click
 
-from onnxmend.cli import check, fix
+from onnxmend.cli import build, check, fix, inspect, targets, verify
 from onnxmend.cli.exits import run
 
 
 @click.group(
-    commands=[check.command, fix.command],
+    commands=[each.command for each in (check, fix, verify, build, inspect, targets)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 ready or repaired, 1 blocked or not repairable, 2 bad input or usage.",
 )

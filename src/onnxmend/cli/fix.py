@@ -9,8 +9,9 @@ import click
 
 from onnxmend.cli import options
 from onnxmend.cli.exits import status_of
-from onnxmend.cli.terminal import print_json, progress_line
+from onnxmend.cli.terminal import complain, print_json, printed_page, progress_line
 from onnxmend.reports.documents import fix_document
+from onnxmend.reports.fix import UNVERIFIED, show_fix
 
 
 def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
@@ -62,11 +63,17 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
 @options.verbose
 def command(model: str, output: str | None, as_json: bool, verbose: bool, **keywords: Any) -> int:
     """Repair a model, show that it computes the same, and build it where possible."""
-    from onnxmend import fix
-
     if output is None:
         output = str(Path(model).parent / f"{Path(model).stem}.repaired.onnx")
     with progress_line() as progress:
+        from onnxmend import fix
+
         report = fix(model, output, progress=progress, **options.given(**keywords))
-    print_json(fix_document(report))
+    if as_json:
+        print_json(fix_document(report))
+        if report.is_unverified:
+            complain(UNVERIFIED)
+    else:
+        with printed_page() as page:
+            show_fix(page, report, verbose)
     return status_of(report.ok)

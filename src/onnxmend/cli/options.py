@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -76,6 +76,19 @@ def given(**keywords: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value is not None}
 
 
+def repeated(keywords: Mapping[str, Any]) -> list[str]:
+    """The flags among `keywords` that describe the job, for a suggested next command."""
+    words = []
+    for name in ("target", *_SHAPE_FLAGS):
+        if keywords.get(name):
+            words += [f"--{name.replace('_', '-')}", keywords[name]]
+    for name, flag in (("samples", "--sample"), ("plugins", "--plugin")):
+        words += [word for value in keywords.get(name, ()) for word in (flag, value)]
+    if keywords.get("time_limit"):
+        words += ["--time-limit", f"{keywords['time_limit']:g}"]
+    return words + ([] if keywords.get("builder", True) else ["--no-builder"])
+
+
 target = click.option(
     "--target",
     metavar="TARGET",
@@ -115,4 +128,4 @@ time_limit = click.option(
     help="How long one build may take.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
-verbose = click.option("-v", "--verbose", is_flag=True, help="List every node of every group.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Leave nothing out: every node of every group.")

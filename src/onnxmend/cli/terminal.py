@@ -21,15 +21,15 @@ _NARROWEST = 60
 _PATIENCE_SECONDS = 10.0
 
 
-def new_page() -> Page:
-    if not sys.stdout.isatty():
-        return Page()
-    width = max(_NARROWEST, min(WIDTH, shutil.get_terminal_size().columns))
-    return Page(width, colour=_is_capable(sys.stdout) and not os.environ.get("NO_COLOR"))
-
-
-def print_page(page: Page) -> None:
-    _print(page.text())
+@contextmanager
+def printed_page() -> Iterator[Page]:
+    page = Page()
+    if sys.stdout.isatty():
+        width = max(_NARROWEST, min(WIDTH, shutil.get_terminal_size().columns))
+        page = Page(width, colour=_is_capable(sys.stdout) and not os.environ.get("NO_COLOR"))
+    yield page
+    if text := page.text():
+        _print(text)
 
 
 def print_json(document: Document) -> None:

@@ -22,6 +22,10 @@ class Binding:
     shape: tuple[int | str, ...] | None
     """An open axis is its name, or `?`."""
 
+    @property
+    def is_dynamic(self) -> bool:
+        return self.shape is None or any(isinstance(dim, str) for dim in self.shape)
+
 
 def describe_bindings(values: Sequence[ir.Value]) -> tuple[Binding, ...]:
     return tuple(Binding(value.name or "", _type_name(value), _declared_shape(value)) for value in values)

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxmend.findings import Finding
+from onnxmend.model.bindings import describe_bindings
+from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.load import ModelSource
 from onnxmend.model.profile import Shapes, make_profile
 from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, builder_findings, try_builders
@@ -39,6 +41,7 @@ def check(
     """Find every cause at once. Nothing is written. Bad input raises `InputError`."""
     release = resolve_target(target, plugins=plugins)
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    inputs = describe_bindings(runtime_inputs(job.model))
     with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch:
         file = job.on_disk(Path(scratch)) if builder else None
         progress("Analysing the model")
@@ -49,7 +52,7 @@ def check(
             blocked = any(each.blocks for each in findings)
             evidence = try_builders(job, work, file, time_limit, progress, only_the_target=blocked)
             findings = _reconciled(findings, builder_findings(evidence, work), evidence)
-    return CheckReport(job.label, release, job.profile, tuple(findings), evidence)
+    return CheckReport(job.label, release, job.profile, tuple(findings), evidence, inputs)
 
 
 def check_releases(
@@ -64,7 +67,8 @@ def check_releases(
     progress: Progress = silent,
 ) -> tuple[CheckReport, ...]:
     """The prediction for every known release, from one analysis."""
-    targets = [replace(each, declared_plugins=frozenset(plugins)) for each in all_targets()]
+    declared = resolve_target("rtx", plugins=plugins).declared_plugins
+    targets = [replace(each, declared_plugins=declared) for each in all_targets()]
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
     work = job.workspace(job.model, targets[0])
     evidence = BuildEvidence(skipped="No builder is asked for the matrix of releases.")

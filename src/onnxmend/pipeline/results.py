@@ -39,6 +39,8 @@ class CheckReport:
     profile: Profile
     findings: tuple[Finding, ...]
     build: BuildEvidence
+    inputs: tuple[Binding, ...] = ()
+    """As the file declares them."""
 
     @property
     def ok(self) -> bool:
@@ -76,6 +78,11 @@ class FixReport:
     @property
     def ok(self) -> bool:
         return not any(each.blocks for each in self.findings)
+
+    @property
+    def is_unverified(self) -> bool:
+        """Whether a changed model is handed out with verification turned off."""
+        return self.ok and self.changed and self.verification is None
 
     @property
     def verdict(self) -> Literal["repaired", "ready", "refused"]:

@@ -6,15 +6,22 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from onnxmend import targets
 from onnxmend.findings import Finding
 from onnxmend.model.profile import Profile
-from onnxmend.targets import Target
 
 if TYPE_CHECKING:
     from onnxmend.analysis.cost import Cost
     from onnxmend.builder import BuildResult
     from onnxmend.model.bindings import Binding
-    from onnxmend.pipeline.results import BuildEvidence, CheckReport, FixReport
+    from onnxmend.pipeline.results import (
+        BuildEvidence,
+        BuildReport,
+        CheckReport,
+        FixReport,
+        InspectReport,
+        VerifyReport,
+    )
     from onnxmend.verification.result import Verification
 
 SCHEMA = 1
@@ -44,7 +51,7 @@ def fix_document(report: FixReport) -> Document:
         "output": None if report.output is None else str(report.output),
         "side_files": [str(each) for each in report.side_files],
         "changed": report.changed,
-        "verification": report.verification and _verification(report.verification),
+        "verification": _verification(report.verification),
         "inputs": _bindings(report.inputs),
         "outputs": _bindings(report.outputs),
         "padded_outputs": {name: dict(axes) for name, axes in report.padded_outputs.items()},
@@ -53,6 +60,83 @@ def fix_document(report: FixReport) -> Document:
         "notes": list(report.notes),
         "cost_before": report.cost_before and _cost(report.cost_before),
         "cost_after": report.cost_after and _cost(report.cost_after),
+    }
+
+
+def combined_document(target: str, documents: Sequence[Document]) -> Document:
+    """Several checks as one: the worst verdict, and every finding with its model and target."""
+    verdicts = {each["verdict"] for each in documents}
+    return {
+        "schema": SCHEMA,
+        "target": target,
+        "verdict": next(each for each in ("error", "blocked", "ready") if each in verdicts),
+        "findings": [
+            finding | {"model": each["model"], "target": each["target"]}
+            for each in documents
+            for finding in each["findings"]
+        ],
+        "reports": list(documents),
+    }
+
+
+def verify_document(report: VerifyReport) -> Document:
+    return {
+        "schema": SCHEMA,
+        "verdict": report.verdict,
+        "original": report.original,
+        "repaired": report.repaired,
+        "verification": _verification(report.verification),
+    }
+
+
+def build_document(report: BuildReport) -> Document:
+    return {
+        "schema": SCHEMA,
+        "verdict": report.verdict,
+        "findings": [_finding(each) for each in report.findings],
+        "model": report.source,
+        "engine": None if report.engine is None else str(report.engine),
+        "shapes": _profile(report.profile),
+        "build": _build(report.result),
+    }
+
+
+def inspect_document(report: InspectReport) -> Document:
+    return {
+        "schema": SCHEMA,
+        "model": report.source,
+        "producer": report.producer or None,
+        "ir_version": report.ir_version,
+        "opsets": dict(report.opsets),
+        "inputs": _bindings(report.inputs),
+        "outputs": _bindings(report.outputs),
+        "proven_output_shapes": _shapes(report.proven_output_shapes),
+        "operators": dict(report.operators),
+        "weight_bytes": report.weight_bytes,
+        "metadata": dict(report.metadata),
+        "cost": _cost(report.cost),
+    }
+
+
+def targets_document(default: targets.Target) -> Document:
+    return {
+        "schema": SCHEMA,
+        "target": default.name,
+        "target_details": _target(default),
+        "releases": [{"name": each.name, "max_opset": each.max_opset} for each in targets.all_targets()],
+        "jetpacks": [
+            {"name": each.name, "l4t": list(each.l4t), "tensorrt": each.tensorrt, "release": each.release}
+            for each in targets.jetpacks()
+        ],
+        "boards": [
+            {
+                "name": each.name,
+                "title": each.title,
+                "jetpack": each.jetpack.name,
+                "release": each.jetpack.release,
+            }
+            for each in targets.boards()
+        ],
     }
 
 
@@ -72,7 +156,7 @@ def _finding(finding: Finding) -> Document:
     }
 
 
-def _target(target: Target) -> Document:
+def _target(target: targets.Target) -> Document:
     return {
         "title": target.title,
         "origin": target.origin,
@@ -110,7 +194,9 @@ def _build(result: BuildResult) -> Document:
     }
 
 
-def _verification(verification: Verification) -> Document:
+def _verification(verification: Verification | None) -> Document:
+    if verification is None:
+        return {"status": "skipped"}
     return {
         "status": verification.status,
         "reason": verification.reason,

@@ -39,6 +39,9 @@ class Page:
         self.gap()
         self.say(text, style="strong")
 
+    def verdict(self, word: str, style: Style, text: str, *keep: str) -> None:
+        self.say(text, label=f"{word} ", style=style, keep=keep)
+
     def say(
         self,
         text: str,

@@ -1,0 +1,35 @@
+"""`onnxmend verify`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from onnxmend.cli import options
+from onnxmend.cli.exits import status_of
+from onnxmend.cli.terminal import print_json, printed_page, progress_line
+from onnxmend.reports.documents import verify_document
+from onnxmend.reports.verify import show_verify
+
+
+@click.command("verify", cls=options.Command)
+@click.argument("original")
+@click.argument("repaired")
+@options.shapes
+@options.samples
+@options.tolerance
+@options.as_json
+@options.verbose
+def command(original: str, repaired: str, as_json: bool, verbose: bool, **keywords: Any) -> int:
+    """Compare two models in onnxruntime."""
+    with progress_line() as progress:
+        from onnxmend import verify
+
+        report = verify(original, repaired, progress=progress, **options.given(**keywords))
+    if as_json:
+        print_json(verify_document(report))
+    else:
+        with printed_page() as page:
+            show_verify(page, report, verbose)
+    return status_of(report.ok)

@@ -1,0 +1,110 @@
+"""The page of `fix`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from onnxmend.model.profile import format_shape
+from onnxmend.reports import wording
+from onnxmend.reports.causes import causes_of, show_causes
+from onnxmend.reports.deployment import show_build_command, trimming_code
+from onnxmend.reports.page import Page
+from onnxmend.reports.sections import cost_sentence, evidence_sentence, show_comparison, show_target_origin
+
+if TYPE_CHECKING:
+    from onnxmend.model.bindings import Binding
+    from onnxmend.pipeline.results import FixReport
+
+UNVERIFIED = "--no-verify skipped the comparison: nothing shows that the result computes the same."
+
+
+def show_fix(page: Page, report: FixReport, verbose: bool = False) -> None:
+    if report.ok:
+        _show_success(page, report, verbose)
+    else:
+        _show_refusal(page, report, verbose)
+
+
+def _show_refusal(page: Page, report: FixReport, verbose: bool) -> None:
+    causes = wording.counted(sum(each.first.blocks for each in causes_of(report.findings)), "cause")
+    verdict = f"{report.source} for {report.target.title}: {causes} left, so nothing was written."
+    page.verdict("REFUSED", "bad", verdict, report.source)
+    show_target_origin(page, report.target)
+    show_causes(page, [each for each in report.findings if verbose or each.status != "repaired"], verbose)
+    page.gap()
+    solved = list(dict.fromkeys(each.rule for each in report.findings if each.status == "repaired"))
+    if solved and not verbose:
+        page.say(f"These would not stand in the way: {wording.listed(solved)}.")
+    if report.verification is not None and report.verification.status == "failed":
+        page.heading("The comparison in onnxruntime")
+        show_comparison(page, report.verification, verbose)
+    else:
+        page.say(evidence_sentence(report.build, report.target))
+
+
+def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
+    title, output = report.target.title, str(report.output or "the result")
+    _show_doubt(page, report)
+    if report.changed:
+        page.verdict("REPAIRED", "good", f"for {title}, and written to {output}", output)
+    else:
+        page.verdict("READY", "good", f"for {title} as it is, and written unchanged to {output}", output)
+    for file in map(str, report.side_files):
+        page.say(f"Keep it with {file}", keep=[file])
+    show_target_origin(page, report.target)
+    show_causes(page, report.findings, verbose)
+    _show_list(page, "Changes to the interface", report.interface_changes)
+    _show_list(page, "Notes", report.notes)
+
+    page.heading("What was shown")
+    if report.verification is not None and report.verification.runs:
+        if report.verification.status == "passed":
+            page.say(report.verification.reason, indent=2)
+        show_comparison(page, report.verification, verbose)
+    page.say(evidence_sentence(report.build, report.target), indent=2)
+    if report.changed and report.cost_before and report.cost_after:
+        page.heading("Cost, before and after")
+        page.say(cost_sentence((report.cost_before, report.cost_after)), indent=2)
+
+    page.heading("Bindings")
+    sides = (("input", report.inputs), ("output", report.outputs))
+    page.table(
+        (side, each.name, each.dtype, wording.shape(each.shape), _remark(report, each))
+        for side, bindings in sides
+        for each in bindings
+    )
+    if code := trimming_code(report.padded_outputs, report.overflow_output):
+        page.heading("To read the outputs, with `out` a dict of NumPy arrays by name:")
+        page.code(code)
+    if report.output is not None:
+        show_build_command(page, output, report.target, report.profile, report.inputs)
+
+
+def _show_doubt(page: Page, report: FixReport) -> None:
+    verification = report.verification
+    if report.is_unverified:
+        page.verdict("NOT VERIFIED", "bad", UNVERIFIED)
+    elif verification is not None and verification.status == "inconclusive":
+        page.verdict("INCONCLUSIVE", "caution", verification.reason)
+    elif verification is not None and verification.status == "not-run":
+        hint = " Give a real input with --sample." if verification.skipped else ""
+        page.verdict("NOT VERIFIED", "caution", verification.reason + hint)
+
+
+def _show_list(page: Page, heading: str, sentences: Sequence[str]) -> None:
+    if sentences:
+        page.heading(heading)
+    for each in sentences:
+        page.say(each, label="- ", indent=2)
+
+
+def _remark(report: FixReport, binding: Binding) -> str:
+    name = binding.name
+    if (span := report.profile.get(name)) and not span.is_static:
+        return f"from {format_shape(span.min)} to {format_shape(span.max)}"
+    if axes := report.padded_outputs.get(name):
+        return "padded on " + wording.listed([f"axis {axis}" for axis in axes])
+    if any(name in axes.values() for axes in report.padded_outputs.values()):
+        return "how many are valid"
+    return "set if a bound was passed" if name == report.overflow_output else ""

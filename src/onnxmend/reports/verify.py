@@ -1,0 +1,27 @@
+"""The page of `verify`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from onnxmend.reports.page import Page, Style
+from onnxmend.reports.sections import NO_ENGINE_RUN, show_comparison
+
+if TYPE_CHECKING:
+    from onnxmend.pipeline.results import VerifyReport
+
+_VERDICTS: dict[str, tuple[str, Style]] = {
+    "passed": ("SAME", "good"),
+    "failed": ("DIFFERENT", "bad"),
+    "inconclusive": ("INCONCLUSIVE", "caution"),
+    "not-run": ("NOT VERIFIED", "bad"),
+}
+
+
+def show_verify(page: Page, report: VerifyReport, verbose: bool = False) -> None:
+    page.verdict(*_VERDICTS[report.verdict], report.verification.reason)
+    page.gap()
+    page.table([("Original:", report.original), ("Repaired:", report.repaired)])
+    show_comparison(page, report.verification, verbose)
+    page.gap()
+    page.say(NO_ENGINE_RUN)
