@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+DEMO_FLAGS := --target rtx --min-shapes image:1x128x128x3 --max-shapes image:4x128x128x3
 
 .PHONY: test demo docs clean
 
@@ -12,9 +13,11 @@ test: $(VENV)/installed
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/broken_detector.py build/demo/detector.onnx
-	-$(BIN)/onnxmend check build/demo/detector.onnx --target rtx
-	$(BIN)/onnxmend fix build/demo/detector.onnx -o build/demo/repaired.onnx --target rtx \
-		--min-shapes image:1x128x128x3 --opt-shapes image:2x128x128x3 --max-shapes image:4x128x128x3
+	$(BIN)/onnxmend check build/demo/detector.onnx $(DEMO_FLAGS) || test $$? = 1
+	$(BIN)/onnxmend fix build/demo/detector.onnx -o build/demo/repaired.onnx $(DEMO_FLAGS)
+
+docs: $(VENV)/installed
+	$(BIN)/python tools/reference.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
