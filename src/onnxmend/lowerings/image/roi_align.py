@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -11,13 +10,16 @@ from onnxmend.lowerings.image.sampling import (
     FLOAT,
     Tap,
     confined,
+    corners,
     floor,
+    interpolate,
     linear_kernel,
     linear_taps,
+    pairwise,
     pixel_rows,
+    read,
     real,
     total,
-    weighted_pixels,
     within,
 )
 from onnxmend.lowerings.registry import lowering
@@ -52,8 +54,8 @@ class _Bins:
 
     def taps(self, sample: Tensor) -> list[Tap]:
         position = self.position(sample)
-        read = self.is_read(position)
-        return [Tap(i, sample.g.where(read, w, 0.0)) for i, w in linear_taps(position, self.length)]
+        counts = self.is_read(position)
+        return [Tap(i, sample.g.where(counts, w, 0.0)) for i, w in linear_taps(position, self.length)]
 
 
 @lowering("RoiAlign")
@@ -70,10 +72,11 @@ def roi_align(site: Site, g: Emitter) -> Tensor:
     )
     columns = [Tap(index.transpose([0, 2, 1]), weight.transpose([0, 2, 1])) for index, weight in columns]
     if averaged:
-        rows = [tap.scaled(real(g, 1 / ratio**2)) for tap in rows]
-    terms = weighted_pixels(x, image, [rows, columns])
+        shares = [tap.scaled(real(g, 1 / ratio**2)) for tap in rows]
+        return interpolate(x, image, [shares, columns]).move_axis(-1, 1)
     # ONNX takes the maximum over the weighted corners, not over the interpolated samples.
-    return (total(terms) if averaged else functools.reduce(g.maximum, terms)).move_axis(-1, 1)
+    terms = (read(pixel_rows(x), corner) for corner in corners(x, image, [rows, columns]))
+    return pairwise(g.maximum, terms).move_axis(-1, 1)
 
 
 def _bins(site: Site, g: Emitter, column: int, count: int, length: Size) -> _Bins:
@@ -147,6 +150,6 @@ def _largest_tap(lines: Tensor, first_line: Tensor, bins: _Bins) -> Tensor:
     g = lines.g
     steps = g.arange(2 * bins.length + _SAMPLES_NEAR_A_PIXEL + 1, FLOAT)
     sample = g.minimum(bins.sample_before(-1.5) + steps, bins.samples - 1.0)
-    terms = [lines.gather(first_line + i) * w.unsqueeze(3).cast(lines.dtype) for i, w in bins.taps(sample)]
+    terms = [read(lines, Tap(first_line + index, weight)) for index, weight in bins.taps(sample)]
     g.account_for(terms[0])
-    return functools.reduce(g.maximum, (term.max(2) for term in terms))
+    return pairwise(g.maximum, (term.max(2) for term in terms))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -19,6 +19,9 @@ from onnxmend.rewriting import Emitter, Size, Tensor
 
 FLOAT = ir.DataType.FLOAT
 INDEX = ir.DataType.INT64
+
+# A product passes over memory less often than Mul and Add do, but holds this many times its result.
+_CORNERS_PER_PRODUCT = 4
 
 
 class Tap(NamedTuple):
@@ -36,12 +39,28 @@ def real(g: Emitter, number: Size | float) -> Tensor:
     return g.as_tensor(number, FLOAT).cast(FLOAT)
 
 
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """`x` with axes of length 1 appended, to stand in for one axis of a tensor of this rank."""
+    return x.unsqueeze(*range(x.rank, x.rank + rank - axis - 1))
+
+
 def floor(x: Tensor) -> Tensor:
     return x.g.op("Floor", x)
 
 
+def pairwise(combine: Callable[[Tensor, Tensor], Tensor], terms: Iterable[Tensor]) -> Tensor:
+    """Combined as a balanced tree: few terms are alive at once, whichever side a runtime visits first."""
+    pending: list[tuple[int, Tensor]] = []
+    for term in terms:
+        depth = 0
+        while pending and pending[-1][0] == depth:
+            term, depth = combine(pending.pop()[1], term), depth + 1
+        pending.append((depth, term))
+    return functools.reduce(combine, (term for _, term in reversed(pending)))
+
+
 def total(terms: Iterable[Tensor]) -> Tensor:
-    return functools.reduce(operator.add, terms)
+    return pairwise(operator.add, terms)
 
 
 def within(position: Tensor, lowest: Tensor | float, highest: Tensor | float) -> Tensor:
@@ -60,10 +79,9 @@ def pixel_index(whole: Tensor, length: Size) -> Tensor:
     return confined(whole, 0.0, real(whole.g, length) - 1.0).cast(INDEX)
 
 
-def is_pixel(whole: Tensor, length: Size) -> Tensor:
-    """1 where a position without a fraction lies in the image, else 0."""
-    g = whole.g
-    return g.where((whole > -1.0) & (whole < real(g, length)), real(g, 1), real(g, 0))
+def if_pixel(whole: Tensor, length: Size, weight: Tensor) -> Tensor:
+    """The weight where a position without a fraction lies in the image, else 0."""
+    return whole.g.where((whole > -1.0) & (whole < real(whole.g, length)), weight, 0.0)
 
 
 def linear_neighbours(position: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -102,7 +120,7 @@ def linear_taps(position: Tensor, length: Size) -> list[Tap]:
 
 
 def zero_padded_taps(neighbours: Iterable[tuple[Tensor, Tensor]], length: Size) -> list[Tap]:
-    return [Tap(pixel_index(whole, length), weight * is_pixel(whole, length)) for whole, weight in neighbours]
+    return [Tap(pixel_index(whole, length), if_pixel(whole, length, weight)) for whole, weight in neighbours]
 
 
 def weight_matrix(taps: Sequence[Tap], length: Size) -> Tensor:
@@ -119,19 +137,34 @@ def pixel_rows(images: Tensor) -> Tensor:
     return images.move_axis(1, -1).reshape([images.g.product([batch, *lengths]), channels])
 
 
-def weighted_pixels(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Iterator[Tensor]:
-    """One term for each way to choose a tap on every spatial axis of `[N, C, ...]`.
+def corners(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Iterator[Tap]:
+    """Each way to choose a tap on every spatial axis of `[N, C, ...]`, as a tap on `pixel_rows`.
 
-    `image` says which of the N to read. It and the taps broadcast together, and the channels
-    follow as the last axis.
+    `image` says which of the N to read. It and the taps broadcast together.
     """
-    rows = pixel_rows(images)
     for corner in itertools.product(*taps):
         row = image
         for tap, length in zip(corner, images.sizes[2:], strict=True):
             row = row * length + tap.index
-        weight = functools.reduce(operator.mul, (tap.weight for tap in corner))
-        yield rows.gather(row) * weight.unsqueeze(-1).cast(images.dtype)
+        yield Tap(row, functools.reduce(operator.mul, (tap.weight for tap in corner)))
+
+
+def read(rows: Tensor, tap: Tap) -> Tensor:
+    return rows.gather(tap.index) * tap.weight.unsqueeze(-1).cast(rows.dtype)
+
+
+def interpolate(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
+    """The weighted sum of the `corners`, with the channels as a new last axis."""
+    g, rows, every = images.g, pixel_rows(images), list(corners(images, image, taps))
+    if len(every) == 1:
+        return read(rows, every[0])
+
+    def weighted_sum(some: Sequence[Tap]) -> Tensor:
+        weights = g.stack([tap.weight for tap in some], -1).unsqueeze(-2).cast(rows.dtype)
+        return weights @ rows.gather(g.stack([tap.index for tap in some], -1))
+
+    starts = range(0, len(every), _CORNERS_PER_PRODUCT)
+    return total(weighted_sum(every[first : first + _CORNERS_PER_PRODUCT]) for first in starts).squeeze(-2)
 
 
 def _inner_lobe(distance: Tensor, sharpness: float) -> Tensor:

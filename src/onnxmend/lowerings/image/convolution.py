@@ -1,0 +1,104 @@
+"""Convolutions as matrix products, and Col2Im."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxmend.analysis import NotKnown
+from onnxmend.lowerings.image.sampling import (
+    FLOAT,
+    along,
+    interpolate,
+    linear_neighbours,
+    zero_padded_taps,
+)
+from onnxmend.lowerings.image.windows import Geometry, Windows, fold, slide, unfold
+from onnxmend.lowerings.registry import lowering
+from onnxmend.rewriting import Emitter, Site, Size, Tensor
+
+
+def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + along(bias, 1, y.rank)
+
+
+@lowering("Conv")
+def conv(site: Site, g: Emitter) -> Tensor:
+    x, weights = g.input(), g.input(1)
+    columns = unfold(x, slide(site, g, x.sizes[2:], weights.sizes[2:]))
+    return with_bias(_filtered(columns, weights, site.attr("group")), g.optional(2))
+
+
+@lowering("ConvTranspose")
+def conv_transpose(site: Site, g: Emitter) -> Tensor:
+    x, weights, groups = g.input(), g.input(1), site.attr("group")
+    channels, *per_channel = weights.sizes
+    rows = g.product(per_channel)
+    filters = weights.reshape([groups, channels // groups, rows]).transpose([0, 2, 1])
+    columns = _filtered(x, filters.reshape([groups * rows, channels // groups]), groups)
+    g.account_for(columns)
+    return with_bias(fold(columns, transposed_windows(site, g)), g.optional(2))
+
+
+def transposed_windows(site: Site, g: Emitter) -> list[Windows]:
+    """How a ConvTranspose's input slides over its output. `after` is net of the output padding."""
+    counts, kernel, auto_pad = g.input().sizes[2:], g.input(1).sizes[2:], site.attr("auto_pad")
+    rank, every = len(kernel), []
+    extras, asked = site.attr("output_padding") or [0] * rank, site.attr("output_shape")
+    for place, each in enumerate(Geometry.of(site, rank)):
+        count, reach = counts[place], (kernel[place] - 1) * each.dilation + 1
+        covered = (count - 1) * each.stride + reach
+        before: Size = each.before
+        after: Size = each.after
+        length = covered + extras[place] - before - after
+        if asked or auto_pad.startswith("SAME"):
+            spare = length - asked[place - rank] if asked else reach + extras[place] - each.stride
+            spare = max(spare, 0) if isinstance(spare, int) else g.maximum(spare, 0)
+            before = spare // 2 if auto_pad == "SAME_UPPER" else (spare + 1) // 2
+            length = asked[place - rank] if asked else length - spare
+            after = covered - before - length if asked else spare - before - extras[place]
+        else:
+            after = after - extras[place]
+        every.append(Windows(length, count, kernel[place], each.stride, each.dilation, before, after))
+    return every
+
+
+@lowering("DeformConv")
+def deform_conv(site: Site, g: Emitter) -> Tensor:
+    x, weights, mask = g.input(), g.input(1), g.optional(4)
+    (batch, channels, *lengths), kernel = x.sizes, weights.sizes[2:]
+    groups, counts, volume = site.attr("offset_group"), g.input(2).sizes[2:], g.product(kernel)
+    offsets = g.input(2).cast(FLOAT).reshape([batch * groups, volume, len(kernel), *counts])
+    taps = []
+    for place, windows in enumerate(slide(site, g, lengths, kernel)):
+        element = g.arange(volume) // g.product(kernel[place + 1 :]) % kernel[place]
+        regular = windows.positions(g).transpose([1, 0]).gather(element).cast(FLOAT)
+        regular = regular.unsqueeze(*(1 + other for other in range(len(kernel)) if other != place))
+        taps.append(zero_padded_taps(linear_neighbours(regular + offsets.gather(place, 2)), windows.length))
+    if mask is not None:
+        taps[0] = [tap.scaled(mask.cast(FLOAT).reshape([batch * groups, volume, *counts])) for tap in taps[0]]
+    images = x.reshape([batch * groups, channels // groups, *lengths])
+    samples = interpolate(images, along(g.arange(batch * groups), 0, x.rank), taps)
+    g.account_for(samples)
+    columns = samples.move_axis(-1, 1).reshape([batch, channels * volume, *counts])
+    return with_bias(_filtered(columns, weights, site.attr("group")), g.optional(3))
+
+
+@lowering("Col2Im")
+def col2im(site: Site, g: Emitter) -> Tensor:
+    return fold(g.input(), slide(site, g, _entries(g.input(1)), _entries(g.input(2))))
+
+
+def _filtered(columns: Tensor, weights: Tensor, groups: int) -> Tensor:
+    """`[N, rows, ...]` to `[N, filters, ...]`, each filter reading the rows of its own group."""
+    g, (batch, rows, *counts), filters = columns.g, columns.sizes, weights.size(0)
+    matrices = weights.reshape([1, groups, filters // groups, rows // groups])
+    product = matrices @ columns.reshape([batch, groups, rows // groups, g.product(counts)])
+    return product.reshape([batch, filters, *counts])
+
+
+def _entries(vector: Tensor) -> Sequence[Size]:
+    if vector.constant is not None:
+        return [int(number) for number in vector.constant]
+    if vector.fact.size is None:
+        raise NotKnown("the number of spatial axes is not known")
+    return [vector.gather(entry) for entry in range(vector.fact.size)]

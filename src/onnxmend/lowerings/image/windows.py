@@ -1,0 +1,121 @@
+"""Sliding windows along one axis: reading them out of a tensor, and adding them back into one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxmend.lowerings.image.sampling import along
+from onnxmend.rewriting import Emitter, Site, Size, Tensor
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A node's attributes for one spatial axis."""
+
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @staticmethod
+    def of(site: Site, rank: int) -> list[Geometry]:
+        explicit = site.attr("auto_pad", "NOTSET") in ("NOTSET", "")
+        pads = (site.attr("pads") if explicit else None) or [0] * 2 * rank
+        strides, dilations = (site.attr(name) or [1] * rank for name in ("strides", "dilations"))
+        return [Geometry(*each) for each in zip(strides, dilations, pads[:rank], pads[rank:], strict=True)]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """`count` windows of `kernel` elements each, over an axis of `length` elements and its padding."""
+
+    length: Size
+    count: Size
+    kernel: Size
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+
+    def positions(self, g: Emitter) -> Tensor:
+        """`[count, kernel]`; those in the padding are out of range."""
+        starts = g.arange(self.count) * self.stride - self.before
+        return starts.unsqueeze(1) + g.arange(self.kernel) * self.dilation
+
+    def inside(self, g: Emitter) -> Tensor:
+        positions = self.positions(g)
+        return (positions > -1) & (positions < self.length)
+
+    def read(self, x: Tensor, axis: int, padding: float | Size) -> Tensor:
+        """`x` with `axis` replaced by `[count, kernel]`."""
+        g = x.g
+        elements = x.gather(g.clamp(self.positions(g), 0, self.length - 1), axis)
+        g.account_for(elements)
+        return _masked(elements, along(self.inside(g), axis, x.rank), padding)
+
+    def add_up(self, x: Tensor, axis: int) -> Tensor:
+        """The adjoint of `read`, from an axis that holds `[kernel, count]` flattened."""
+        g, reach = x.g, (self.kernel - 1) * self.dilation + 1
+        padded = (g.arange(self.length) + self.before).unsqueeze(1)
+        window = padded // self.stride - g.arange(_ceil_div(reach, self.stride))
+        offset = padded - window * self.stride
+        covers = (window > -1) & (window < self.count) & (offset < reach) & (offset % self.dilation).equals(0)
+        elements = x.gather(g.where(covers, offset // self.dilation * self.count + window, 0), axis)
+        g.account_for(elements)
+        return _masked(elements, along(covers, axis, x.rank), 0).sum(axis + 1)
+
+
+def slide(site: Site, g: Emitter, lengths: Sequence[Size], kernel: Sequence[Size]) -> list[Windows]:
+    """The windows of a pooling or a convolution, for each spatial axis."""
+    auto_pad, every = site.attr("auto_pad", ""), []
+    for length, size, geometry in zip(lengths, kernel, Geometry.of(site, len(kernel)), strict=True):
+        stride, reach = geometry.stride, (size - 1) * geometry.dilation + 1
+        before: Size = geometry.before
+        after: Size = geometry.after
+        if auto_pad.startswith("SAME"):
+            count = _ceil_div(length, stride)
+            spare = (count - 1) * stride + reach - length
+            spare = max(spare, 0) if isinstance(spare, int) else g.maximum(spare, 0)
+            before = spare // 2 if auto_pad == "SAME_UPPER" else (spare + 1) // 2
+            after = spare - before
+        elif site.attr("ceil_mode"):  # a window may not start in the far padding
+            fitting = _ceil_div(length + before + after - reach + stride, stride)
+            starting = _ceil_div(length + before, stride)
+            both_static = isinstance(fitting, int) and isinstance(starting, int)
+            count = min(fitting, starting) if both_static else g.minimum(fitting, starting)
+        else:
+            count = (length + before + after - reach + stride) // stride
+        every.append(Windows(length, count, size, stride, geometry.dilation, before, after))
+    return every
+
+
+def unfold(x: Tensor, every: Sequence[Windows]) -> Tensor:
+    """`[N, C, *lengths]` to `[N, C * kernel volume, *counts]`, padded with zeros."""
+    for axis, windows in enumerate(every, 2):
+        sizes = x.sizes
+        sizes[1], sizes[axis] = sizes[1] * windows.kernel, windows.count
+        x = windows.read(x, axis, 0).move_axis(axis + 1, 2).reshape(sizes)
+    return x
+
+
+def fold(columns: Tensor, every: Sequence[Windows]) -> Tensor:
+    """The adjoint of `unfold`. The counts may be flattened into one axis."""
+    g, (batch, rows) = columns.g, columns.sizes[:2]
+    spatial = [windows.count for windows in every]
+    for place, windows in reversed(list(enumerate(every))):
+        rows = rows // windows.kernel
+        apart = columns.reshape([batch, rows, windows.kernel, *spatial]).move_axis(2, place + 2)
+        spatial[place] = g.product([windows.kernel, windows.count])
+        columns = windows.add_up(apart.reshape([batch, rows, *spatial]), place + 2)
+        spatial[place] = windows.length
+    return columns
+
+
+def _masked(elements: Tensor, keep: Tensor, otherwise: float | Size) -> Tensor:
+    everywhere = keep.constant is not None and keep.constant.all()
+    return elements if everywhere else elements.g.where(keep, elements, otherwise)
+
+
+def _ceil_div(number: Size, divisor: int) -> Size:
+    return (number + (divisor - 1)) // divisor
