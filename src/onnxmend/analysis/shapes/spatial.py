@@ -57,6 +57,12 @@ def conv(op: Operation) -> Dims:
     return batch, filters, *_slide(op, sizes, kernel)
 
 
+@shape_of("NhwcConv", "com.microsoft")
+def channels_last_conv(op: Operation) -> Dims:
+    (batch, *sizes, _), (filters, *kernel, _) = op.fact().dims, op.fact(1).dims
+    return batch, *_slide(op, sizes, kernel), filters
+
+
 @shape_of("ConvTranspose")
 def conv_transpose(op: Operation) -> Dims:
     batch, _, *sizes = op.fact().dims

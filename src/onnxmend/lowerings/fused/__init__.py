@@ -1,0 +1,3 @@
+"""The operators that onnxruntime's optimiser writes, taken apart again as its CPU kernels compute them."""
+
+DOMAIN = "com.microsoft"

@@ -1,0 +1,1 @@
+"""Normalisation, activations, attention and the other layers of neural networks."""
