@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxmend.analysis import NotKnown
 from onnxmend.lowerings.image.sampling import (
     FLOAT,
     along,
@@ -12,9 +11,12 @@ from onnxmend.lowerings.image.sampling import (
     linear_neighbours,
     zero_padded_taps,
 )
-from onnxmend.lowerings.image.windows import Geometry, Windows, fold, slide, unfold
+from onnxmend.lowerings.image.windows import Geometry, Windows, fold, shared_out, slide, unfold
+from onnxmend.lowerings.positions import element, length_of
 from onnxmend.lowerings.registry import lowering
 from onnxmend.rewriting import Emitter, Site, Size, Tensor
+
+CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
 def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -36,29 +38,32 @@ def conv_transpose(site: Site, g: Emitter) -> Tensor:
     filters = weights.reshape([groups, channels // groups, rows]).transpose([0, 2, 1])
     columns = _filtered(x, filters.reshape([groups * rows, channels // groups]), groups)
     g.account_for(columns)
-    return with_bias(fold(columns, transposed_windows(site, g)), g.optional(2))
+    counts, kernel, every = x.sizes[2:], weights.sizes[2:], []
+    axes = zip(counts, kernel, Geometry.of(site, len(kernel)), trims(site, counts, kernel), strict=True)
+    for count, size, each, (before, after) in axes:
+        length = (count - 1) * each.stride + each.reach(size) - before - after
+        every.append(Windows(length, count, size, each.stride, each.dilation, before, after))
+    return with_bias(fold(columns, every), g.optional(2))
 
 
-def transposed_windows(site: Site, g: Emitter) -> list[Windows]:
-    """How a ConvTranspose's input slides over its output. `after` is net of the output padding."""
-    counts, kernel, auto_pad = g.input().sizes[2:], g.input(1).sizes[2:], site.attr("auto_pad")
-    rank, every = len(kernel), []
-    extras, asked = site.attr("output_padding") or [0] * rank, site.attr("output_shape")
+def trims(site: Site, lengths: Sequence[Size], kernel: Sequence[Size]) -> list[tuple[Size, Size]]:
+    """What a ConvTranspose cuts from each end of the span that its kernels cover.
+
+    The far end is negative where the output goes on beyond that span.
+    """
+    rank, auto_pad, asked = len(kernel), site.attr("auto_pad"), site.attr("output_shape")
+    extras, every = site.attr("output_padding") or [0] * rank, []
     for place, each in enumerate(Geometry.of(site, rank)):
-        count, reach = counts[place], (kernel[place] - 1) * each.dilation + 1
-        covered = (count - 1) * each.stride + reach
-        before: Size = each.before
-        after: Size = each.after
-        length = covered + extras[place] - before - after
-        if asked or auto_pad.startswith("SAME"):
-            spare = length - asked[place - rank] if asked else reach + extras[place] - each.stride
-            spare = max(spare, 0) if isinstance(spare, int) else g.maximum(spare, 0)
-            before = spare // 2 if auto_pad == "SAME_UPPER" else (spare + 1) // 2
-            length = asked[place - rank] if asked else length - spare
-            after = covered - before - length if asked else spare - before - extras[place]
-        else:
-            after = after - extras[place]
-        every.append(Windows(length, count, kernel[place], each.stride, each.dilation, before, after))
+        reach = each.reach(kernel[place])
+        ends: tuple[Size, Size] = each.before, each.after - extras[place]
+        if asked:
+            excess = (lengths[place] - 1) * each.stride + reach - asked[place - rank]
+            before, _ = shared_out(excess + extras[place], auto_pad)
+            ends = before, excess - before
+        elif auto_pad.startswith("SAME"):
+            before, after = shared_out(reach + extras[place] - each.stride, auto_pad)
+            ends = before, after - extras[place]
+        every.append(ends)
     return every
 
 
@@ -70,8 +75,8 @@ def deform_conv(site: Site, g: Emitter) -> Tensor:
     offsets = g.input(2).cast(FLOAT).reshape([batch * groups, volume, len(kernel), *counts])
     taps = []
     for place, windows in enumerate(slide(site, g, lengths, kernel)):
-        element = g.arange(volume) // g.product(kernel[place + 1 :]) % kernel[place]
-        regular = windows.positions(g).transpose([1, 0]).gather(element).cast(FLOAT)
+        step = g.arange(volume) // g.product(kernel[place + 1 :]) % kernel[place]
+        regular = windows.positions(g).transpose([1, 0]).gather(step).cast(FLOAT)
         regular = regular.unsqueeze(*(1 + other for other in range(len(kernel)) if other != place))
         taps.append(zero_padded_taps(linear_neighbours(regular + offsets.gather(place, 2)), windows.length))
     if mask is not None:
@@ -96,9 +101,5 @@ def _filtered(columns: Tensor, weights: Tensor, groups: int) -> Tensor:
     return product.reshape([batch, filters, *counts])
 
 
-def _entries(vector: Tensor) -> Sequence[Size]:
-    if vector.constant is not None:
-        return [int(number) for number in vector.constant]
-    if vector.fact.size is None:
-        raise NotKnown("the number of spatial axes is not known")
-    return [vector.gather(entry) for entry in range(vector.fact.size)]
+def _entries(vector: Tensor) -> list[Size]:
+    return [element(vector, entry) for entry in range(length_of(vector))]

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 
 from onnxmend.lowerings.image.sampling import FLOAT, along, real
 from onnxmend.lowerings.image.windows import Geometry, Windows, slide
+from onnxmend.lowerings.positions import element
 from onnxmend.lowerings.registry import lowering
 from onnxmend.model.graphs import is_used
 from onnxmend.rewriting import Emitter, Replacement, Site, Size, Tensor
+
+POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 
 def wants_indices(site: Site) -> bool:
@@ -57,6 +60,12 @@ def lp_pool(site: Site, g: Emitter) -> Tensor:
     return _root(site, powers)
 
 
+@lowering("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(site: Site, g: Emitter) -> Tensor:
+    x = g.input()
+    return x.reduce("ReduceMax" if site.op_type == "GlobalMaxPool" else "ReduceMean", range(2, x.rank), True)
+
+
 @lowering("GlobalLpPool")
 def global_lp_pool(site: Site, g: Emitter) -> Tensor:
     powers = _powers(site, g)
@@ -69,7 +78,7 @@ def max_unpool(site: Site, g: Emitter) -> Tensor:
     x, shape, kernel = g.input(), g.optional(2), site.attr("kernel_shape")
     sizes = x.sizes
     if shape is not None:
-        sizes = [shape.gather(axis) for axis in range(x.rank)]
+        sizes = [element(shape, axis) for axis in range(x.rank)]
     else:
         for axis, (size, each) in enumerate(zip(kernel, Geometry.of(site, len(kernel)), strict=True), 2):
             sizes[axis] = (sizes[axis] - 1) * each.stride + (size - each.before - each.after)

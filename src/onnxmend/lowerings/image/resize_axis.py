@@ -1,7 +1,12 @@
 """Where Resize reads along one axis, and with what weights.
 
 The arithmetic is float32 and in onnxruntime's order, so that ties in `nearest` fall the same way.
-Lengths may be run-time tensors, and may differ from row to row if they broadcast with `outputs`.
+Lengths may be run-time tensors, and may differ from row to row if they broadcast with `outputs`:
+
+    how = Interpolation("linear", "pytorch_half_pixel")
+    stretch = Stretch(28, heights)                      # heights: [rows, 1]
+    position = how.positions(stretch, outputs)          # outputs: [rows, n] or [n]
+    resized = how.matrix(stretch, position) @ images    # [rows, n, 28] @ [rows, 28, width]
 """
 
 from __future__ import annotations
@@ -20,6 +25,7 @@ from onnxmend.lowerings.image.sampling import (
     real,
     total,
 )
+from onnxmend.lowerings.positions import larger
 from onnxmend.rewriting import Decline, Emitter, Site, Size, Tensor
 
 # onnxruntime takes a fraction this close to a half for a tie.
@@ -28,7 +34,10 @@ _TIE_WIDTH = 1e-6
 
 @dataclass(frozen=True)
 class Stretch:
-    """One axis, before and after. Without a `given_scale`, the lengths imply it."""
+    """One axis, before and after. Without a `given_scale`, the lengths imply it.
+
+    `crop` is the start and end of the region that `tf_crop_and_resize` reads, as fractions.
+    """
 
     length: Size
     new_length: Size
@@ -43,6 +52,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Interpolation:
+    """The attributes of a Resize, with its defaults."""
+
     mode: str = "nearest"
     coordinates: str = "half_pixel"
     rounding: str | None = "round_prefer_floor"
@@ -90,6 +101,7 @@ class Interpolation:
         raise Decline(f"the coordinate mode '{self.coordinates}' is unknown or lacks its region")
 
     def nearest(self, stretch: Stretch, position: Tensor) -> Tensor:
+        """The index of the pixel that each position rounds to."""
         g, before = position.g, floor(position)
         fraction = position - before
         match self.rounding:
@@ -108,7 +120,7 @@ class Interpolation:
         return pixel_index(g.where(up, before + 1.0, before), stretch.length)
 
     def taps(self, stretch: Stretch, position: Tensor) -> list[Tap]:
-        """Without antialiasing."""
+        """The pixels to gather for each position, and their weights, without antialiasing."""
         if self.mode == "nearest":
             return [Tap(self.nearest(stretch, position), real(position.g, 1))]
         if self.mode == "linear":
@@ -120,13 +132,18 @@ class Interpolation:
             neighbours = [(whole, weight / whole_weight) for whole, weight in kept]
         return [Tap(pixel_index(whole, stretch.length), weight) for whole, weight in neighbours]
 
+    def matrix(self, stretch: Stretch, position: Tensor) -> Tensor:
+        """The `taps` as a weight for every input pixel, along a new last axis. All rows share `length`."""
+        g, taps = position.g, self.taps(stretch, position)
+        pixels = g.arange(stretch.length)
+        return total(g.where(i.unsqueeze(-1).equals(pixels), w.unsqueeze(-1), 0.0) for i, w in taps)
+
     def antialiased_taps(self, stretch: Stretch, position: Tensor) -> Tap:
         """The taps along a new last axis, since their number grows as the image shrinks."""
         g, radius = position.g, 1 if self.mode == "linear" else 2
         scale = g.minimum(stretch.scale(g), 1.0)
         # In integers, because it is a shape. The new length may have been rounded up by a half.
-        count = 4 * radius * stretch.length // (2 * stretch.new_length - 1) + 2
-        count = max(count, 2 * radius) if isinstance(count, int) else g.maximum(count, 2 * radius)
+        count = larger(g, 4 * radius * stretch.length // (2 * stretch.new_length - 1) + 2, 2 * radius)
         whole = floor(position - float(radius) / scale).unsqueeze(-1) + 1.0 + g.arange(count, position.dtype)
         distance = g.op("Abs", whole - position.unsqueeze(-1)) * scale
         weight = linear_kernel(distance) if self.mode == "linear" else cubic_kernel(distance, self.sharpness)

@@ -114,7 +114,7 @@ def _adaptive_mean(x: Tensor, image: Tensor, down: _Bins, across: _Bins) -> Tens
         chosen = image.equals(g.arange(batch)).unsqueeze(3)
         rows = g.where(chosen, rows.unsqueeze(2), 0.0)
     rows = rows.reshape([regions * bins_down, batch * height])
-    parts = []
+    parts: list[Tensor] = []
     for part in _channel_groups(x, dims.high(rows.shape[0]) * dims.high(x.shape[3])):
         channels = part.size(1)
         strips = rows @ part.move_axis(1, 2).reshape([batch * height, channels * width])

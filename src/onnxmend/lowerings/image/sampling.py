@@ -25,14 +25,11 @@ _CORNERS_PER_PRODUCT = 4
 
 
 class Tap(NamedTuple):
-    index: Tensor
+    pixel: Tensor
     weight: Tensor
 
     def scaled(self, factor: Tensor) -> Tap:
-        return Tap(self.index, self.weight * factor)
-
-    def unsqueeze(self, *axes: int) -> Tap:
-        return Tap(self.index.unsqueeze(*axes), self.weight.unsqueeze(*axes))
+        return Tap(self.pixel, self.weight * factor)
 
 
 def real(g: Emitter, number: Size | float) -> Tensor:
@@ -123,14 +120,6 @@ def zero_padded_taps(neighbours: Iterable[tuple[Tensor, Tensor]], length: Size) 
     return [Tap(pixel_index(whole, length), if_pixel(whole, length, weight)) for whole, weight in neighbours]
 
 
-def weight_matrix(taps: Sequence[Tap], length: Size) -> Tensor:
-    """The taps as dense weights along a new last axis, so that a MatMul interpolates."""
-    g = taps[0].index.g
-    pixels = g.arange(length)
-    columns = (tap.unsqueeze(-1) for tap in taps)
-    return total(g.where(tap.index.equals(pixels), tap.weight, 0.0) for tap in columns)
-
-
 def pixel_rows(images: Tensor) -> Tensor:
     """`[N, C, ...]` as one row for each pixel, so that a gather copies whole runs of channels."""
     batch, channels, *lengths = images.sizes
@@ -145,12 +134,12 @@ def corners(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Ite
     for corner in itertools.product(*taps):
         row = image
         for tap, length in zip(corner, images.sizes[2:], strict=True):
-            row = row * length + tap.index
+            row = row * length + tap.pixel
         yield Tap(row, functools.reduce(operator.mul, (tap.weight for tap in corner)))
 
 
 def read(rows: Tensor, tap: Tap) -> Tensor:
-    return rows.gather(tap.index) * tap.weight.unsqueeze(-1).cast(rows.dtype)
+    return rows.gather(tap.pixel) * tap.weight.unsqueeze(-1).cast(rows.dtype)
 
 
 def interpolate(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
@@ -161,7 +150,7 @@ def interpolate(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) ->
 
     def weighted_sum(some: Sequence[Tap]) -> Tensor:
         weights = g.stack([tap.weight for tap in some], -1).unsqueeze(-2).cast(rows.dtype)
-        return weights @ rows.gather(g.stack([tap.index for tap in some], -1))
+        return weights @ rows.gather(g.stack([tap.pixel for tap in some], -1))
 
     starts = range(0, len(every), _CORNERS_PER_PRODUCT)
     return total(weighted_sum(every[first : first + _CORNERS_PER_PRODUCT]) for first in starts).squeeze(-2)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxmend.lowerings.image.sampling import along
+from onnxmend.lowerings.positions import smaller
 from onnxmend.rewriting import Emitter, Site, Size, Tensor
 
 
@@ -17,6 +18,10 @@ class Geometry:
     dilation: int
     before: int
     after: int
+
+    def reach(self, kernel: Size) -> Size:
+        """How much of the axis one window spans."""
+        return (kernel - 1) * self.dilation + 1
 
     @staticmethod
     def of(site: Site, rank: int) -> list[Geometry]:
@@ -70,24 +75,26 @@ def slide(site: Site, g: Emitter, lengths: Sequence[Size], kernel: Sequence[Size
     """The windows of a pooling or a convolution, for each spatial axis."""
     auto_pad, every = site.attr("auto_pad", ""), []
     for length, size, geometry in zip(lengths, kernel, Geometry.of(site, len(kernel)), strict=True):
-        stride, reach = geometry.stride, (size - 1) * geometry.dilation + 1
+        stride, reach = geometry.stride, geometry.reach(size)
         before: Size = geometry.before
         after: Size = geometry.after
         if auto_pad.startswith("SAME"):
             count = _ceil_div(length, stride)
-            spare = (count - 1) * stride + reach - length
-            spare = max(spare, 0) if isinstance(spare, int) else g.maximum(spare, 0)
-            before = spare // 2 if auto_pad == "SAME_UPPER" else (spare + 1) // 2
-            after = spare - before
+            before, after = shared_out((count - 1) * stride + reach - length, auto_pad)
         elif site.attr("ceil_mode"):  # a window may not start in the far padding
             fitting = _ceil_div(length + before + after - reach + stride, stride)
-            starting = _ceil_div(length + before, stride)
-            both_static = isinstance(fitting, int) and isinstance(starting, int)
-            count = min(fitting, starting) if both_static else g.minimum(fitting, starting)
+            count = smaller(g, fitting, _ceil_div(length + before, stride))
         else:
             count = (length + before + after - reach + stride) // stride
         every.append(Windows(length, count, size, stride, geometry.dilation, before, after))
     return every
+
+
+def shared_out(spare: Size, auto_pad: str) -> tuple[Size, Size]:
+    """Automatic padding before and after an axis. It is never negative."""
+    spare = max(spare, 0) if isinstance(spare, int) else spare.g.maximum(spare, 0)
+    before = spare // 2 if auto_pad == "SAME_UPPER" else (spare + 1) // 2
+    return before, spare - before
 
 
 def unfold(x: Tensor, every: Sequence[Windows]) -> Tensor:
