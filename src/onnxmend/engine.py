@@ -186,7 +186,7 @@ class _Repair:
 
 
 def _is_due(rule: Rule, fault: Fault) -> bool:
-    return fault.repairable and (fault.severity in BLOCKING or rule.stage == Stage.TIDY)
+    return fault.repairable and (fault.severity in BLOCKING or fault.precaution or rule.stage == Stage.TIDY)
 
 
 def _is_live(node: ir.Node) -> bool:

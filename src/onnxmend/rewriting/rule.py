@@ -44,6 +44,8 @@ class Fault:
     """What the user can do if there is no repair, where the rule's own advice is too general."""
     repairable: bool = True
     """False where it is plain, without trying, that the rule's rewrite does not apply."""
+    precaution: bool = False
+    """For a fault that does not block: repair it all the same where something else does."""
     subject: ir.Node | ir.Value | str | None = None
     """What is at fault. A node rule leaves this out."""
 
