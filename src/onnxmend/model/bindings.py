@@ -47,6 +47,19 @@ def complete_profile(model: ir.Model, given: Profile) -> dict[str, ShapeRange]:
     return {name: span for name in inputs if (span := given.get(name) or recorded.get(name))}
 
 
+def pinned_axes(model: ir.Model, profile: Profile) -> dict[str, list[int]]:
+    """The open axes of each input that `apply_profile` would fix."""
+    return {
+        value.name or "": [
+            axis
+            for axis, (dim, low, high) in enumerate(zip(value.shape, span.min, span.max, strict=True))
+            if low == high and dim != low
+        ]
+        for value in runtime_inputs(model)
+        if value.shape is not None and (span := profile.get(value.name or ""))
+    }
+
+
 def apply_profile(model: ir.Model, profile: Profile) -> bool:
     """Fix each axis whose ends are equal, and open each whose ends are not. Returns whether any changed."""
     changed = False

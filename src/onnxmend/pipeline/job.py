@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxmend.folding import inline_functions
-from onnxmend.model.bindings import apply_profile, complete_profile
+from onnxmend.model.bindings import apply_profile, complete_profile, pinned_axes
 from onnxmend.model.load import ModelSource, load_model
 from onnxmend.model.profile import Profile
 from onnxmend.model.save import write_model
@@ -50,8 +50,10 @@ class Job:
     def workspace(self, model: ir.Model, target: Target, wishes: Wishes | None = None) -> Workspace:
         """Takes over `model`, which is the job's own or a copy of it."""
         calls = inline_functions(model)
+        pinned = pinned_axes(model, self.profile)
         reshaped = apply_profile(model, self.profile)
         examples = [{name: array.shape for name, array in sample.feed.items()} for sample in self.samples]
         work = Workspace(model, target, self.profile, examples, wishes)
         work.inlined_calls, work.changed = calls, reshaped
+        work.pinned_axes = pinned
         return work

@@ -57,6 +57,8 @@ class Workspace:
         """The builder's words about user's nodes in which no rule saw a fault."""
         self.inlined_calls: list[str] = []
         """The user's nodes that called functions of the model, which are inlined before all else."""
+        self.pinned_axes: dict[str, list[int]] = {}
+        """The axes of each input that the user's file leaves open, and only the given shapes fix."""
         self.changed = False
         self.is_folded = False
         self.folded_growth = 0
