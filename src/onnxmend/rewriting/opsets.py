@@ -68,10 +68,14 @@ def _resize(site: Site, g: Emitter) -> Replacement:
     scales = g.input("scales")
     if g.work.opset < 11:
         return g.op("Resize", g.input(), scales=scales, mode=site.attr("mode"))
-    if site.attr("mode") == "nearest" and (scales.constant is None or (scales.constant < 1).any()):
-        raise Decline("a nearest Resize of opset 10 that may shrink has no later form")
-    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return g.op("Resize", g.input(), scales=scales, mode=site.attr("mode"), **modes)
+    x, modes = g.input(), {"mode": site.attr("mode"), "coordinate_transformation_mode": "asymmetric"}
+    may_shrink = site.op_type == "Resize" and (scales.constant is None or (scales.constant < 1).any())
+    if site.attr("mode") == "nearest" and may_shrink:  # opset 10 rounds up where it shrinks
+        x = g.op("Resize", x, scales=g.minimum(scales, 1.0), nearest_mode="ceil", **modes)
+        scales = g.maximum(scales, 1.0)
+        if scales.constant is not None and (scales.constant == 1).all():
+            return x
+    return g.op("Resize", x, scales=scales, nearest_mode="floor", **modes)
 
 
 def _grid_sample(site: Site, g: Emitter) -> Replacement:
