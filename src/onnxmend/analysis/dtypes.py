@@ -9,7 +9,12 @@ from onnxmend.analysis.operation import Operation
 from onnxmend.analysis.shapes import SHAPE_FUNCTIONS
 
 # Operators outside ONNX's schemas whose first output has the type of an operand other than the first.
-_TYPED_BY_OPERAND = {"EmbedLayerNormalization": 2, "DequantizeLinear": 1, "MatMulIntegerToFloat": 2}
+_TYPED_BY_OPERAND = {
+    **dict.fromkeys(("DequantizeLinear", "QLinearConcat", "QLinearWhere"), 1),
+    **dict.fromkeys(("EmbedLayerNormalization", "GatherBlockQuantized", "MatMulIntegerToFloat"), 2),
+    "QAttention": 2,
+    "QEmbedLayerNormalization": 8,
+}
 
 
 def output_dtype(op: Operation, index: int) -> ir.DataType | None:
@@ -36,7 +41,9 @@ def _foreign_dtype(op: Operation, index: int) -> ir.DataType | None:
     if op.op_type == "QuantizeLinear":
         zero_point = op.optional(2)
         return zero_point.dtype if zero_point else ir.DataType.UINT8
-    if op.op_type == "EmbedLayerNormalization" and index == 1:
+    if op.op_type == "QGemm":
+        return op.fact().dtype if op.optional(7) else ir.DataType.FLOAT
+    if op.op_type.endswith("EmbedLayerNormalization") and index == 1:
         return ir.DataType.INT32
     if op.op_type.endswith("LayerNormalization") and index in (1, 2) and not op.op_type.startswith("Embed"):
         return ir.DataType.FLOAT

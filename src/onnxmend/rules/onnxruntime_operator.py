@@ -26,6 +26,7 @@ from __future__ import annotations
 from onnxmend.lowerings import has_lowering, lower
 from onnxmend.rewriting import Fault, NodeRule, Site, Stage
 from onnxmend.rules._foreign import belongs_to_onnxruntime, is_declared_plugin
+from onnxmend.rules._quantisation import is_quantised
 
 # These mean what the standard operator of the same name means, so the parser reads them correctly.
 _NAMESAKES = frozenset({"Gelu", "GridSample", "LayerNormalization", "Trilu"})
@@ -34,7 +35,7 @@ _DECODING_LOOPS = frozenset({"BeamSearch", "GreedySearch", "Sampling", "WhisperB
 
 
 def find(site: Site) -> Fault | None:
-    if not belongs_to_onnxruntime(site) or is_declared_plugin(site):
+    if not belongs_to_onnxruntime(site) or is_declared_plugin(site) or is_quantised(site):
         return None
     message = f"{site.op_type} is an operator of onnxruntime's own, which the target does not have."
     if site.target.supports(site.op_type):

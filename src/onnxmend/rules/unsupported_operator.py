@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from onnxmend.lowerings import has_lowering, lower
 from onnxmend.rewriting import Fault, NodeRule, Site
+from onnxmend.rules._quantisation import is_quantised
 
 # Other rules say more about these.
 _DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
@@ -25,7 +26,7 @@ def find(site: Site) -> Fault | None:
     if site.node.domain or site.signature is None or site.target.supports(site.op_type):
         return None
     containers = any(fact.kind != "tensor" for fact in (*site.facts, site.result()))
-    if containers or site.op_type in _DATA_DEPENDENT:
+    if containers or site.op_type in _DATA_DEPENDENT or is_quantised(site):
         return None
     return Fault(
         f"The target has no {site.op_type} operator.",

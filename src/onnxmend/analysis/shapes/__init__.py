@@ -1,6 +1,23 @@
 """The shapes of each operator's outputs, by family."""
 
-from onnxmend.analysis.shapes import elementwise, indexing, layout, neural, onnxruntime_ops, spatial
+from onnxmend.analysis.shapes import (
+    elementwise,
+    indexing,
+    layout,
+    neural,
+    onnxruntime_ops,
+    quantised,
+    spatial,
+)
 from onnxmend.analysis.shapes.table import SHAPE_FUNCTIONS
 
-__all__ = ["SHAPE_FUNCTIONS", "elementwise", "indexing", "layout", "neural", "onnxruntime_ops", "spatial"]
+__all__ = [
+    "SHAPE_FUNCTIONS",
+    "elementwise",
+    "indexing",
+    "layout",
+    "neural",
+    "onnxruntime_ops",
+    "quantised",
+    "spatial",
+]

@@ -10,7 +10,7 @@ from onnxmend.analysis import dims, reals
 from onnxmend.analysis.dims import Dim
 from onnxmend.analysis.facts import Dims, NotKnown
 from onnxmend.analysis.operation import Operation
-from onnxmend.analysis.shapes.table import agreed, as_size, shape_of
+from onnxmend.analysis.shapes.table import agreed, as_size, require_rank, shape_of
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -26,7 +26,7 @@ def _window(op: Operation, kernel: Sequence[Dim]) -> list[tuple[Dim, int, int, i
     return list(zip(reaches, op.attr("strides") or [1] * rank, pads[:rank], pads[rank:], strict=True))
 
 
-def _slide(op: Operation, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> list[Dim]:
+def slide(op: Operation, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> list[Dim]:
     same = op.attr("auto_pad", "").startswith("SAME")
     pooling = op.op_type.endswith("Pool")
     if same and pooling and (op.attr("ceil_mode") or set(op.attr("dilations") or [1]) != {1}):
@@ -52,15 +52,16 @@ def conv(op: Operation) -> Dims:
     filters, per_group, *kernel = op.fact(3 if op.op_type == "QLinearConv" else 1).dims
     if op.fact().shape is None:
         return op.unknown(), filters, *(op.unknown() for _ in kernel)
+    require_rank(op, len(kernel) + 2)
     batch, channels, *sizes = op.fact().dims
     agreed([channels, per_group * op.attr("group", 1)])
-    return batch, filters, *_slide(op, sizes, kernel)
+    return batch, filters, *slide(op, sizes, kernel)
 
 
 @shape_of("NhwcConv", "com.microsoft")
 def channels_last_conv(op: Operation) -> Dims:
     (batch, *sizes, _), (filters, *kernel, _) = op.fact().dims, op.fact(1).dims
-    return batch, *_slide(op, sizes, kernel), filters
+    return batch, *slide(op, sizes, kernel), filters
 
 
 @shape_of("ConvTranspose")
@@ -82,8 +83,9 @@ def conv_transpose(op: Operation) -> Dims:
 
 @shape_of("AveragePool LpPool MaxPool")
 def pool(op: Operation) -> Dims:
+    require_rank(op, len(op.attr("kernel_shape")) + 2)
     batch, channels, *sizes = op.fact().dims
-    return batch, channels, *_slide(op, sizes, op.attr("kernel_shape"))
+    return batch, channels, *slide(op, sizes, op.attr("kernel_shape"))
 
 
 @shape_of("GlobalAveragePool GlobalLpPool GlobalMaxPool")

@@ -1,0 +1,42 @@
+"""The operators that go between floats and quantised tensors."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxmend.lowerings.fused import DOMAIN
+from onnxmend.lowerings.quantised.grid import Grid, quantiser_grid, settled
+from onnxmend.lowerings.quantised.steps import FLOAT, grid_at, narrowed, quantise_linear, steps
+from onnxmend.lowerings.registry import lowering
+from onnxmend.rewriting import Emitter, Replacement, Site, Tensor
+
+UINT8 = ir.DataType.UINT8
+
+lowering("QuantizeLinear")(quantise_linear)
+lowering("QuantizeLinear", domain=DOMAIN)(quantise_linear)
+
+
+@lowering("DequantizeLinear")
+@lowering("DequantizeLinear", domain=DOMAIN)
+def dequantise_linear(site: Site, g: Emitter) -> Tensor:
+    x = steps(g, 0)
+    result = quantiser_grid(site, x, grid_at(g, 1)).dequantise(x)
+    return settled(result.cast(ir.DataType(site.attr("output_dtype", 0) or g.input(1).dtype)))
+
+
+@lowering("DynamicQuantizeLinear")
+def dynamic_quantise_linear(site: Site, g: Emitter) -> Replacement:
+    x, grid = quantise_dynamically(g.input())
+    zero = g.const(0.0) if grid.zero is None else grid.zero
+    return narrowed(x, UINT8), grid.scale, narrowed(zero, UINT8)
+
+
+def quantise_dynamically(x: Tensor) -> tuple[Tensor, Grid]:
+    """The steps of `x` on the uint8 grid that spans it and 0, and that grid."""
+    g = x.g
+    x = x.cast(FLOAT)
+    lowest = g.minimum(g.op("ReduceMin", x, keepdims=0), 0.0)
+    span = g.maximum(g.op("ReduceMax", x, keepdims=0), 0.0) - lowest
+    scale = g.where(span > 0.0, span / float(UINT8.max), 1.0)
+    grid = Grid(scale, Grid(scale, None, UINT8).nearest_step(-lowest / scale), UINT8)
+    return grid.nearest_step(x / scale), grid
