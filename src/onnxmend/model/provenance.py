@@ -31,6 +31,10 @@ def record_origins(model: ir.Model) -> None:
         origin_of(node)
 
 
+def has_origin(node: ir.Node) -> bool:
+    return _ORIGIN in node.meta
+
+
 def origin_of(node: ir.Node) -> Origin:
     origin: Origin | None = node.meta.get(_ORIGIN)
     if origin is None:

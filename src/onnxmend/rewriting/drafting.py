@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ import onnx_ir as ir
 from onnxmend.analysis import Fact, Varies
 from onnxmend.analysis.propagation import RANDOM_OPERATORS
 from onnxmend.model.graphs import detach, subgraphs
-from onnxmend.model.provenance import Origin, stamp
+from onnxmend.model.provenance import Origin, has_origin, origin_of, rule_behind, stamp
 from onnxmend.model.signatures import Signature
 from onnxmend.rewriting import forms
 from onnxmend.rewriting.signals import Decline
@@ -23,6 +24,13 @@ from onnxmend.rewriting.workspace import Workspace
 QUANTISERS = frozenset({"DequantizeLinear", "QuantizeLinear"})
 
 _MOST_NODES_IN_ONE_EDIT = 100_000
+
+# What stands for a node, given its renewed operands; None for a plain copy.
+Restate = Callable[[ir.Node, list[Tensor | None]], Sequence[Tensor] | None]
+
+
+def plain_copy(node: ir.Node, inputs: list[Tensor | None]) -> None:
+    return None
 
 
 @dataclass
@@ -161,7 +169,10 @@ class Drafter:
         return ir.Graph(inputs, outputs, nodes=self.scopes.pop().nodes, name=self._name("body"))
 
     def replay(
-        self, nodes: Sequence[ir.Node] | ir.Graph, bound: Mapping[ir.Value, Tensor]
+        self,
+        nodes: Sequence[ir.Node] | ir.Graph,
+        bound: Mapping[ir.Value, Tensor],
+        restate: Restate = plain_copy,
     ) -> Callable[[ir.Value], Tensor]:
         """Draft a copy of some nodes, with `bound` values put in. Returns the way from old values to new."""
         known = dict(bound)
@@ -175,17 +186,31 @@ class Drafter:
             body: ir.Graph = old.value
 
             def build(arguments: list[Tensor]) -> list[Tensor]:
-                inner = self.replay(body, known | dict(zip(body.inputs, arguments, strict=True)))
+                inner = self.replay(body, known | dict(zip(body.inputs, arguments, strict=True)), restate)
                 return [inner(value) for value in body.outputs]
 
             return ir.AttrGraph(old.name, self.subgraph([_outline(self.work, v) for v in body.inputs], build))
 
         for node in nodes:
             inputs = [None if value is None else renewed(value) for value in node.inputs]
-            attributes = [attribute(old) for old in node.attributes.values()]
-            outputs = self.node(node.domain, node.op_type, inputs, attributes, len(node.outputs))
+            outputs = restate(node, inputs)
+            if outputs is None:
+                with self._copying(node):
+                    attributes = [attribute(old) for old in node.attributes.values()]
+                    outputs = self.node(node.domain, node.op_type, inputs, attributes, len(node.outputs))
             known.update(zip(node.outputs, outputs, strict=True))
         return renewed
+
+    @contextlib.contextmanager
+    def _copying(self, node: ir.Node) -> Iterator[None]:
+        """A copy of one of the model's nodes stands for what that node stood for."""
+        own = self.origin, self.rule
+        if has_origin(node):
+            self.origin, self.rule = origin_of(node), rule_behind(node)
+        try:
+            yield
+        finally:
+            self.origin, self.rule = own
 
     def discard(self) -> None:
         for node in self.drafted:

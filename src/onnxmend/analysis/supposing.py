@@ -1,0 +1,109 @@
+"""Asking what would hold if a branch were taken, or if a size had a given value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from onnxmend.analysis import dims
+from onnxmend.analysis.control_flow import truth_of
+from onnxmend.analysis.dims import Dim, Expr
+from onnxmend.analysis.facts import Fact, object_array
+from onnxmend.analysis.operation import Operation
+from onnxmend.analysis.propagation import Analysis
+from onnxmend.analysis.symbolic import with_items
+from onnxmend.model.graphs import dependencies
+
+# These return the elements of their first operand, in the same order.
+RESHAPING = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+
+Resize = Callable[[Dim], Dim]
+
+
+@dataclass(frozen=True)
+class SizeTest:
+    """A condition that compares a size with a number."""
+
+    size: Expr
+    number: int
+    when_equal: bool
+    """The value of the condition where the two are equal."""
+
+    def at(self, number: int) -> Resize:
+        symbol = dims.as_symbol(self.size)
+        if symbol is None:
+            return lambda dim: number if dim == self.size else dim
+        return lambda dim: dims.substitute(dim, {symbol: number})
+
+
+def branch_of(choice: Operation, taken: bool) -> ir.Graph:
+    branch: ir.Graph = choice.attr("then_branch" if taken else "else_branch")
+    return branch
+
+
+def branch_results(choice: Operation) -> list[tuple[Fact, Fact]]:
+    """What each output of an If is in the one branch and in the other."""
+    pairs = zip(branch_of(choice, True).outputs, branch_of(choice, False).outputs, strict=True)
+    return [(choice.analysis[first], choice.analysis[second]) for first, second in pairs]
+
+
+def source_of(value: ir.Value, through: Iterable[str] = ("Identity",)) -> ir.Value:
+    """What a value is made from, by the first operands of these operators."""
+    while (node := value.producer()) and node.op_type in through and not node.domain and node.inputs[0]:
+        value = node.inputs[0]
+    return value
+
+
+def size_test(choice: Operation) -> SizeTest | None:
+    value, when_equal = choice.operand(0), True
+    while value is not None and (node := source_of(value, {*RESHAPING, "Cast"}).producer()) is not None:
+        if node.op_type == "Not":
+            value, when_equal = node.inputs[0], not when_equal
+            continue
+        sides = [fact.items for fact in choice.analysis.operation(node).facts]
+        items = [side.item() for side in sides if side is not None and side.size == 1]
+        sizes = [item for item in items if isinstance(item, Expr) and not dims.is_data_dependent(item)]
+        numbers = [item for item in items if isinstance(item, int)]
+        found = node.op_type == "Equal" and sizes and numbers
+        return SizeTest(sizes[0], numbers[0], when_equal) if found else None
+    return None
+
+
+def supposing(analysis: Analysis, nodes: Iterable[ir.Node], resize: Resize) -> Analysis:
+    """A fork in which all that these nodes read has other sizes. The nodes are yet to be visited."""
+    world = analysis.fork()
+    for value in {value for node in nodes for value in dependencies(node)}:
+        world[value] = resized(analysis[value], resize)
+    return world
+
+
+def resized(fact: Fact, resize: Resize) -> Fact:
+    if fact.shape is None or fact.tensor is not None or fact.kind != "tensor":
+        return fact
+    outline = replace(fact, shape=tuple(map(resize, fact.shape)))
+    if fact.symbolic is None:
+        return outline
+    items = [resize(item) if isinstance(item, Expr) else item for item in fact.symbolic.flat]
+    return with_items(outline, object_array(items, fact.symbolic.shape), None)
+
+
+def failure_in(analysis: Analysis, nodes: Iterable[ir.Node]) -> str | None:
+    """Why these nodes cannot all run, if that is proven."""
+    for node in nodes:
+        if node in analysis.mismatches:
+            return analysis.mismatches[node]
+        if node.op_type == "If" and not node.domain:
+            choice = analysis.operation(node)
+            taken = truth_of(choice.fact())
+            if taken is not None and (failure := failure_in(analysis, branch_of(choice, taken))):
+                return failure
+    return None
+
+
+def failure_at(choice: Operation, taken: bool, resize: Resize) -> str | None:
+    """Why a branch cannot run at other sizes, whether or not it would be taken there."""
+    world, branch = supposing(choice.analysis, [choice.node], resize), branch_of(choice, taken)
+    world.visit_body(branch, [])
+    return failure_in(world, branch)
