@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -39,7 +41,7 @@ class Analysis:
     def __init__(self, model: ir.Model, profile: Profile, examples: Examples = ()) -> None:
         self.model = model
         self.mismatches: dict[ir.Node, str] = {}
-        self._facts = input_facts(model, profile, examples)
+        self._facts: MutableMapping[ir.Value, Fact] = input_facts(model, profile, examples)
         self.visit_body(model.graph, [])
 
     def __getitem__(self, value: ir.Value) -> Fact:
@@ -51,6 +53,12 @@ class Analysis:
 
     def __setitem__(self, value: ir.Value, fact: Fact) -> None:
         self._facts[value] = fact
+
+    def fork(self) -> Analysis:
+        """A scratch copy in which to suppose something. It lists only the mismatches that it finds itself."""
+        other = copy.copy(self)
+        other._facts, other.mismatches = ChainMap({}, self._facts), {}
+        return other
 
     def operation(self, node: ir.Node) -> Operation:
         return Operation(node, self)
