@@ -35,6 +35,8 @@ def check_arrays(
         return OutputCheck(name, ok=False, size=want.size, problem=problem)
     if is_text(want) != is_text(got):
         return OutputCheck(name, ok=False, size=want.size, problem="is text in one model only")
+    if (want.dtype.kind, got.dtype.kind) == ("u", "i") and want.itemsize == got.itemsize >= 4:
+        got = got.view(want.dtype)  # where no wider type exists, a repair keeps the bits
     same = _same(want, got, tolerance)
     errors = np.zeros(0) if is_text(want) else finite_errors(want, got)
     if allowance and not same.all() and rms(errors) <= allowance.rms:

@@ -1,0 +1,132 @@
+"""Taking the operators that depend on an integer type's width or sign out of its group."""
+
+from __future__ import annotations
+
+import functools
+
+import onnx_ir as ir
+
+from onnxmend.analysis.intervals import interval_of_type
+from onnxmend.analysis.kernels import MOVERS
+from onnxmend.lowerings.elementwise.integers import (
+    INT64,
+    is_bit_pattern,
+    signed,
+    signed_type,
+    unsigned_less,
+    unsigned_quotient,
+)
+from onnxmend.lowerings.retyping.casts import exposes_sign, leaving
+from onnxmend.lowerings.retyping.groups import ANY_VARIABLE, Group
+from onnxmend.lowerings.retyping.objections import type_name
+from onnxmend.rewriting import Decline, Emitter, Replacement, Site, Tensor
+
+
+def _operators(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_MOVING = _operators(
+    """CenterCropPad Col2Im Compress Constant ConstantOfShape DepthToSpace Equal EyeLike GatherElements
+    GatherND If Loop NonZero OneHot Pad ReverseSequence Scan Shape Size SpaceToDepth TensorScatter Trilu
+    Where"""
+).union(MOVERS)
+_SCATTERING = _operators("Scatter ScatterElements ScatterND")
+_ORDERING = _operators(
+    """ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max MaxPool Min ReduceMax ReduceMin Relu
+    Sign TopK Unique"""
+)
+# The low bits of their results follow from the low bits of their operands.
+_MODULAR = _operators(
+    "Add CumProd CumSum Einsum MatMul Mul Neg Range ReduceProd ReduceSum ReduceSumSquare Sub"
+)
+_BY_VALUE = _operators("Abs Div Mod Pow ReduceL1 Shrink")
+
+
+def is_indifferent(site: Site, group: Group, carrier: ir.DataType) -> bool:
+    """Whether a node computes the same once its tensors of the group are relabelled."""
+    dtype = group.dtype
+    if site.node.domain or site.op_type == "BitCast" or not _allows(site, group, carrier):
+        return False
+    if site.op_type == "Cast":
+        return not exposes_sign(site, dtype)
+    if dtype.is_floating_point() or dtype == INT64 or _only_moves(site):
+        return True
+    return site.op_type in _ORDERING and not is_bit_pattern(dtype, site.target)
+
+
+def widen(site: Site, g: Emitter, group: Group) -> Replacement:
+    """The node, computed in another type between casts."""
+    dtype, op_type, reduction = group.dtype, site.op_type, site.attr("reduction")
+    refusal = Decline(f"no exact way is known to compute this {op_type} without {type_name(dtype)}")
+    if site.node.domain or not dtype.is_integer() or dtype == INT64:
+        raise refusal
+    if op_type == "Cast":
+        return leaving(g, g.input(), ir.DataType(site.attr("to")))
+    modular = op_type in _MODULAR or (op_type in _SCATTERING and reduction in ("add", "mul"))
+    if is_bit_pattern(dtype, site.target) and not (modular or _only_moves(site)):
+        if (results := _unsigned(site, g, dtype)) is None:
+            raise refusal
+    else:
+        wide = signed_type(dtype, site.target)
+        if not modular and dtype.bitwidth <= 16 and not _allows(site, group, wide):
+            wide = ir.DataType.FLOAT
+        known = modular or _only_moves(site) or op_type in _ORDERING | _BY_VALUE | _SCATTERING
+        if not known or not _allows(site, group, wide):
+            raise refusal
+        results = g.again([x.cast(wide) if x is not None and x.dtype == dtype else x for x in g.inputs])
+    return [result.cast(site.result(index).dtype or dtype) for index, result in enumerate(results)]
+
+
+def _only_moves(site: Site) -> bool:
+    if site.op_type in ("Resize", "Upsample"):
+        return bool(site.attr("mode") == "nearest")
+    if site.op_type in _SCATTERING:
+        return site.attr("reduction", "none") == "none"
+    return site.op_type in _MOVING
+
+
+def _allows(site: Site, group: Group, other: ir.DataType) -> bool:
+    """Whether the node's schema has another type wherever the node has the group's."""
+    schema, variables = site.signature, group.variables[site.node] - {ANY_VARIABLE}
+    return schema is not None and all(other in schema.allowed_types[each] for each in variables)
+
+
+def _unsigned(site: Site, g: Emitter, dtype: ir.DataType) -> list[Tensor] | None:
+    """An operator that reads the sign, on bit patterns that have none."""
+
+    def larger(left: Tensor, right: Tensor) -> Tensor:
+        return g.where(unsigned_less(left, right), right, left)
+
+    def smaller(left: Tensor, right: Tensor) -> Tensor:
+        return g.where(unsigned_less(right, left), right, left)
+
+    if site.op_type == "Pow" and (base := g.input()).dtype.is_floating_point():
+        return g.again([base, g.input(1).cast(base.dtype)])
+    x, *others = (signed(each) if each is not None and each.dtype == dtype else each for each in g.inputs)
+    given = [each for each in others if each is not None]
+    assert x is not None
+    match site.op_type:
+        case "Abs":
+            return [x]
+        case "Sign":
+            return [(~x.equals(0)).cast(x.dtype)]
+        case "Less" | "GreaterOrEqual" | "Greater" | "LessOrEqual":
+            forwards = site.op_type in ("Less", "GreaterOrEqual")
+            strict = unsigned_less(x, *given) if forwards else unsigned_less(given[0], x)
+            return [~strict if site.op_type.endswith("OrEqual") else strict]
+        case "Max" | "Min":
+            return [functools.reduce(larger if site.op_type == "Max" else smaller, given, x)]
+        case "Clip":
+            for bound, choose in zip(others, (larger, smaller), strict=False):
+                x = x if bound is None else choose(x, bound)
+            return [x]
+        case "Div" | "Mod":
+            quotient = unsigned_quotient(g, x, given[0])
+            return [quotient if site.op_type == "Div" else x - quotient * given[0]]
+        case "ArgMax" | "ArgMin" | "ReduceMax" | "ReduceMin" | "TopK":
+            # Flipping the top bit turns the unsigned order into the signed one.
+            flip = int(interval_of_type(x.dtype).low)
+            first, *rest = g.again([x + flip, *others])
+            return [first if site.op_type.startswith("Arg") else first + flip, *rest]
+    return None
