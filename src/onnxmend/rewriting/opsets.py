@@ -17,9 +17,9 @@ _FIRST_IR_VERSION_FOR_OPSET = {9: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 
 def convert_opset(work: Workspace, version: int) -> None:
     """Raise the opset. On `Decline`, the model is as it was."""
     old = work.opset
-    if old < _OLDEST_OPSET:
-        raise Decline(f"the repair needs opset {version}, and opset {old} is too old to convert")
     sites = [work.site(node) for node in work.nodes() if node.domain == ""]
+    if old < _OLDEST_OPSET and any(s.signature != signature_of(s.op_type, _OLDEST_OPSET) for s in sites):
+        raise Decline(f"the repair needs opset {version}, and opset {old} is too old to convert")
     work.model.opset_imports[""] = version
     needed = (ir_version for opset, ir_version in _FIRST_IR_VERSION_FOR_OPSET.items() if opset <= version)
     work.model.ir_version = max(work.model.ir_version, *needed, 0)
@@ -78,6 +78,12 @@ def _resize(site: Site, g: Emitter) -> Replacement:
     return g.op("Resize", x, scales=scales, nearest_mode="floor", **modes)
 
 
+def _image_scaler(site: Site, g: Emitter) -> Replacement:
+    """Every parser has this, but onnxruntime withdrew it at opset 10."""
+    x = g.input()
+    return x * site.attr("scale", 1.0) + g.const(site.attr("bias", [0.0]), x.dtype).unsqueeze(1, 2)
+
+
 def _grid_sample(site: Site, g: Emitter) -> Replacement:
     return g.again(g.inputs, mode=site.attr("mode").removeprefix("bi"))
 
@@ -86,6 +92,7 @@ def _grid_sample(site: Site, g: Emitter) -> Replacement:
 _MEANING_CHANGES: dict[str, tuple[int, Callable[[Site, Emitter], Replacement]]] = {
     "GridSample": (20, _grid_sample),
     "Hardmax": (13, _softmax),
+    "ImageScaler": (10, _image_scaler),
     "LogSoftmax": (13, _softmax),
     "Resize": (11, _resize),
     "RoiAlign": (16, lambda site, g: g.again(g.inputs, coordinate_transformation_mode="output_half_pixel")),

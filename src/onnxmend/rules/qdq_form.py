@@ -71,9 +71,9 @@ def _zero_point(site: Site) -> Iterator[Fault]:
 
 def _types(site: Site) -> Iterator[Fault]:
     dtype, is_quantising = quantised_type(site), site.op_type == "QuantizeLinear"
-    if dtype == ir.DataType.UINT8 and is_quantising:
-        if site.target.has("qdq-uint8-as-int8" if site.optional(2) else "qdq-optional-zero-point"):
-            yield Fault("The target quantises to int8 where the model asks for uint8.", "silent")
+    takes_uint8 = site.target.has("qdq-uint8-as-int8" if site.optional(2) else "qdq-optional-zero-point")
+    if is_quantising and dtype == ir.DataType.UINT8 and takes_uint8:
+        yield Fault("The target quantises to int8 where the model asks for uint8.", "silent")
     message = f"The target does not take {dtype.name.lower()} as a quantised type."
     yield Fault(message, feature=_TYPE_FEATURES.get(dtype))
     if is_quantising and site.fact().dtype == ir.DataType.INT32:

@@ -11,13 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.errors import OnnxmendError
+from onnxmend.model.metadata import LABELS_KEY, OVERFLOW_KEY, PADDED_OUTPUTS_KEY
 from onnxmend.verification.interface import Array, output_names
 from onnxmend.verification.runner import Outputs
 from onnxmend.verification.tolerance import is_text
-
-PADDING_KEY = "onnxmend.padded_outputs"
-OVERFLOW_KEY = "onnxmend.overflow_output"
-LABELS_KEY = "onnxmend.labels"
 
 
 class BrokenContract(OnnxmendError):
@@ -34,9 +31,9 @@ class Decoder:
     def between(cls, original: ir.Model, repaired: ir.Model) -> Decoder:
         """Only what the repair added is decoded: the original may itself be an earlier repair."""
         kept, given = output_names(original), output_names(repaired)
-        already_padded = _read_json(original, PADDING_KEY, dict)
+        already_padded = _read_json(original, PADDED_OUTPUTS_KEY, dict)
         padding = {
-            k: v for k, v in _read_json(repaired, PADDING_KEY, dict).items() if k not in already_padded
+            k: v for k, v in _read_json(repaired, PADDED_OUTPUTS_KEY, dict).items() if k not in already_padded
         }
         overflow = repaired.metadata_props.get(OVERFLOW_KEY)
         counts = [count for axes in padding.values() for count in axes.values()]

@@ -1,6 +1,7 @@
 """The shapes of each operator's outputs, by family."""
 
 from onnxmend.analysis.shapes import (
+    classical,
     elementwise,
     indexing,
     layout,
@@ -13,6 +14,7 @@ from onnxmend.analysis.shapes.table import SHAPE_FUNCTIONS
 
 __all__ = [
     "SHAPE_FUNCTIONS",
+    "classical",
     "elementwise",
     "indexing",
     "layout",

@@ -53,13 +53,13 @@ class Product:
         """For a result that the original converts to float32 as well."""
         work = self.data.g.work
         work.note(
-            "Integer products now run in float32, without the speed of int8, and their weights take four times "
-            "the space. Build without --fp16, in which their sums overflow."
+            "Integer products now run in float32, without the speed of int8, and their weights take "
+            "four times the space. Build without --fp16, in which their sums overflow."
         )
         if not self.fits_float:
             work.note(
-                "On extreme inputs, the sums of some integer products can pass 16,777,216. float32 then rounds "
-                "them to 24 bits at each addition, where the original does so once."
+                "On extreme inputs, the sums of some integer products can pass 16,777,216. float32 then "
+                "rounds them to 24 bits at each addition, where the original does so once."
             )
         return self.multiply(self.data, self.weights)
 

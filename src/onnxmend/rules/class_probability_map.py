@@ -1,0 +1,63 @@
+"""A ZipMap, which turns a classifier's scores into one dictionary for each row.
+
+## Why it fails
+
+An engine's outputs are tensors. TensorRT has neither maps nor ZipMap, which the converters for
+scikit-learn and Core ML put at the end of a classifier.
+
+## The repair
+
+The output keeps its name and becomes the `[N, C]` matrix of scores. The classes, in the order of its
+columns, go to a labels file beside the model and to the metadata key `onnxmend.labels`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxmend.lowerings.classical import DOMAIN
+from onnxmend.lowerings.classical.scores import class_labels, rows
+from onnxmend.rewriting import Decline, Fault, ModelRule, Stage, Workspace, edit
+from onnxmend.rules._labels import publish_labels
+
+
+def find(work: Workspace) -> Iterator[Fault]:
+    for node in filter(_is_zip_map, work.nodes()):
+        yield Fault("ZipMap makes a sequence of maps, and the target has only tensors.", subject=node)
+
+
+def rewrite(work: Workspace) -> None:
+    outputs = {output: node for output in work.model.graph.outputs if (node := _zip_map_behind(output))}
+    if not outputs:
+        raise Decline("its maps are read by another operator")
+    for output, node in outputs.items():
+        name = output.name or ""
+        with edit(work, node, RULE.name) as g:
+            g.redirect(output, g.copy_of(rows(g.input())))
+        suffix = publish_labels(work, name, class_labels(g.site).tolist())
+        work.interface_changes.append(
+            f"The output '{name}' is a matrix with a column for each class, and no longer a map for each row. "
+            f"The *{suffix} file lists the classes in order."
+        )
+
+
+def _is_zip_map(node: ir.Node) -> bool:
+    return (node.domain, node.op_type) == (DOMAIN, "ZipMap")
+
+
+def _zip_map_behind(output: ir.Value) -> ir.Node | None:
+    node = output.producer()
+    while node is not None and node.op_type == "Identity" and node.inputs[0] is not None:
+        node = node.inputs[0].producer()
+    return node if node is not None and _is_zip_map(node) else None
+
+
+RULE = ModelRule(
+    stage=Stage.STRUCTURE,
+    find=find,
+    rewrite=rewrite,
+    remedy="The output becomes the matrix of scores, with a labels file.",
+    advice="Export without ZipMap; in skl2onnx, pass options={'zipmap': False}.",
+)
