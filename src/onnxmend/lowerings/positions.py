@@ -6,8 +6,20 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxmend.analysis import Dim, NotKnown, dims
+from onnxmend.analysis import Analysis, Dim, NotKnown, dims
+from onnxmend.analysis.facts import INDEX_TYPES
 from onnxmend.rewriting import Emitter, Operand, Size, Tensor
+
+_SIGN_SEARCH_DEPTH = 10
+_FINDING_POSITIONS = frozenset({"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"})
+_MOVING = """Cast Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze Tile
+    Transpose Unsqueeze"""
+# An operator's result is not negative if these operands are not.
+_DECIDING_OPERANDS = {
+    **dict.fromkeys(_MOVING.split(), slice(1)),
+    **dict.fromkeys(("Add", "Concat", "Div", "Max", "Min", "Mul", "Range"), slice(None)),
+    "Where": slice(1, None),
+}
 
 
 def positions(g: Emitter, count: Size, axis: int, rank: int) -> Tensor:
@@ -18,9 +30,33 @@ def positions(g: Emitter, count: Size, axis: int, rank: int) -> Tensor:
 def from_front(g: Emitter, indices: Tensor, length: Size) -> Tensor:
     """As int64, with those that count from the back counted from the front."""
     indices = indices.cast(ir.DataType.INT64)
-    if (known := indices.constant) is not None and (known >= 0).all():
+    if never_negative(g.work.analysis, indices.value):
         return indices
     return g.where(indices < 0, indices + length, indices)
+
+
+def never_negative(analysis: Analysis, value: ir.Value, depth: int = _SIGN_SEARCH_DEPTH) -> bool:
+    """Whether it is proven that no element is below zero."""
+    fact, node = analysis[value], value.producer()
+    if fact.dtype == ir.DataType.BOOL:
+        return True
+    if (known := analysis.constant(value)) is not None:
+        return bool((known >= 0).all())
+    if (
+        fact.items is not None
+        and fact.dtype in INDEX_TYPES
+        and all(dims.low(x) >= 0 for x in fact.items.flat)
+    ):
+        return True
+    if node is None or node.domain or depth == 0:
+        return False
+    if node.op_type in _FINDING_POSITIONS or (node.op_type == "TopK" and value is node.outputs[1]):
+        return True
+    if node.op_type == "Cast" and fact.dtype not in INDEX_TYPES:
+        return False
+    operands = node.inputs[_DECIDING_OPERANDS.get(node.op_type, slice(0))]
+    proven = (each is not None and never_negative(analysis, each, depth - 1) for each in operands)
+    return any(proven) if node.op_type == "Max" else bool(operands) and all(proven)
 
 
 def flat_position(coordinates: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
@@ -65,8 +101,19 @@ def smaller(g: Emitter, left: Size, right: Size) -> Size:
     return right if proven_at_most(right, left) else g.minimum(left, right)
 
 
+def clamped(g: Emitter, number: Size, lowest: Size, highest: Size) -> Size:
+    return smaller(g, larger(g, number, lowest), highest)
+
+
+def size_from_front(g: Emitter, index: Size, length: Size) -> Size:
+    """`from_front` for one number, in the arithmetic that every release does on shape tensors."""
+    if proven_at_most(0, index):
+        return index
+    return index + length if proven_at_most(index, -1) else index - clamped(g, index, -1, 0) * length
+
+
 def proven_at_most(left: Size, right: Size) -> bool:
-    return dims.at_most(_dim_of(left), _dim_of(right))
+    return dims.at_most(dim_of(left), dim_of(right))
 
 
 def by_axis(g: Emitter, axes: Tensor, values: Tensor, rank: int, default: int) -> list[Size]:
@@ -88,7 +135,8 @@ def length_of(vector: Tensor) -> int:
     return vector.fact.size
 
 
-def _dim_of(size: Size) -> Dim:
+def dim_of(size: Size) -> Dim:
+    """What is proven about a number."""
     if isinstance(size, int):
         return size
     items = size.fact.items
