@@ -12,6 +12,7 @@ from onnxmend.analysis.shapes import SHAPE_FUNCTIONS
 _TYPED_BY_OPERAND = {
     **dict.fromkeys(("DequantizeLinear", "QLinearConcat", "QLinearWhere"), 1),
     **dict.fromkeys(("EmbedLayerNormalization", "GatherBlockQuantized", "MatMulIntegerToFloat"), 2),
+    **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), 1),
     "QAttention": 2,
     "QEmbedLayerNormalization": 8,
 }

@@ -29,6 +29,9 @@ def expand_function_body(site: Site, g: Emitter) -> Replacement:
     absent = [name for index, name in enumerate(proto.input) if site.operand(index) is None]
     for node in proto.node:
         node.input[:] = ["" if name in absent else name for name in node.input]
+    made = {name for node in proto.node for name in node.output}
+    while proto.output and proto.output[-1] not in made:  # optional outputs that the node does not ask for
+        proto.output.pop()
     function = ir.serde.deserialize_function(proto)
     bound = {formal: x for formal, x in zip(function.inputs, g.inputs, strict=False) if x is not None}
     renewed = g.replay(function.graph, bound)

@@ -14,7 +14,7 @@ _DOMAIN = "com.microsoft"
 
 shape_of(
     """BiasAdd BiasGelu BiasSoftmax DequantizeLinear FastGelu Gelu GroupNorm QLinearLeakyRelu QLinearSigmoid
-    QLinearSoftmax QuantizeLinear QuickGelu RotaryEmbedding SkipGroupNorm Trilu""",
+    QLinearSoftmax QuantizeLinear QuickGelu RotaryEmbedding SkipGroupNorm Trilu Inverse""",
     _DOMAIN,
 )(unchanged)
 shape_of("Affine Scale")(unchanged)

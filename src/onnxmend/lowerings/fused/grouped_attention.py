@@ -7,7 +7,6 @@ import onnx_ir as ir
 from onnxmend.lowerings.fused import DOMAIN
 from onnxmend.lowerings.fused.attention import decline_unknown_options
 from onnxmend.lowerings.neural import heads
-from onnxmend.lowerings.neural.activations import plus
 from onnxmend.lowerings.neural.cache import written_into
 from onnxmend.lowerings.neural.rotary import rotate, rotate_heads
 from onnxmend.lowerings.positions import block_beside, element, larger, positions
@@ -48,7 +47,9 @@ def group_query_attention(site: Site, g: Emitter) -> Replacement:
     key, value = _cache(g, g.optional(_PAST), key, cached), _cache(g, g.optional(_PAST + 1), value, cached)
 
     scores = heads.similarities(g, query, key, site.attr("scale") or None)
-    scores = plus(heads.soft_capped(g, scores, site.attr("softcap", 0.0)), _bias(g, key))
+    scores = heads.soft_capped(g, scores, site.attr("softcap", 0.0))
+    if (bias := g.optional(_BIAS)) is not None:
+        scores = scores + heads.spanning_keys(g, bias, key)
     last_seen = g.minimum(place, lengths - 1)
     hidden = heads.key_positions(g, key) > last_seen
     if (window := site.attr("local_window_size", -1)) >= 0:
@@ -87,14 +88,6 @@ def _cache(g: Emitter, past: Tensor | None, new: Tensor, cached: Tensor) -> Tens
 
 def _total_length(g: Emitter) -> Size:
     return element(g.input(_TOTAL_LENGTH).cast(ir.DataType.INT64).reshape([1]), 0)
-
-
-def _bias(g: Emitter, key: Tensor) -> Tensor | None:
-    """It spans the keys in use, and the cache may have room for more."""
-    bias = g.optional(_BIAS)
-    if bias is None or bias.shape[3] == key.shape[2]:
-        return bias
-    return bias.gather(g.minimum(g.arange(key.size(2)), bias.size(3) - 1), 3)
 
 
 def _softmax(site: Site, g: Emitter, scores: Tensor) -> Tensor:

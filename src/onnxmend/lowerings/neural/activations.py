@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+import onnx_ir as ir
+
+from onnxmend.lowerings.positions import positions
 from onnxmend.lowerings.registry import lowering
 from onnxmend.rewriting import Decline, Emitter, Site, Tensor
 
@@ -51,3 +54,21 @@ def celu(site: Site, g: Emitter) -> Tensor:
     if alpha > 0:
         return scaled(g.op("Elu", x if alpha == 1 else x / alpha), alpha)
     return g.op("Relu", x) + g.minimum((g.op("Exp", x / alpha) - 1) * alpha, 0)
+
+
+@lowering("Shrink")
+def shrink(site: Site, g: Emitter) -> Tensor:
+    given, bias, threshold = g.input(), site.attr("bias"), site.attr("lambd")
+    x = given if given.dtype.is_floating_point() else given.cast(ir.DataType.FLOAT)
+    return g.where(x < -threshold, x + bias, g.where(x > threshold, x - bias, 0)).cast(given.dtype)
+
+
+@lowering("Hardmax")
+def hardmax(site: Site, g: Emitter) -> Tensor:
+    x = g.input()
+    rows, axis = (x, site.axis()) if site.opset >= 13 else (g.op("Flatten", x, axis=site.axis()), 1)
+    if rows.rank == 1:  # TensorRT ranks only tensors of two axes or more
+        rows, axis = rows.unsqueeze(0), 1
+    best = g.op("ArgMax", rows, axis=axis, keepdims=1)
+    chosen = positions(g, rows.size(axis), axis, rows.rank).equals(best).cast(x.dtype)
+    return chosen if rows is x else chosen.reshape(x.sizes)

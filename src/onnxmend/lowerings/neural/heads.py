@@ -93,3 +93,10 @@ def penalty(g: Emitter, hidden: Tensor, amount: float, dtype: ir.DataType) -> Te
 def lowest(dtype: ir.DataType) -> float:
     """The lowest finite number; bfloat16 has the range of float32, all but the last digits."""
     return -3.38e38 if dtype == ir.DataType.BFLOAT16 else float(np.finfo(dtype.numpy()).min)
+
+
+def spanning_keys(g: Emitter, mask: Tensor, key: Tensor) -> Tensor:
+    """A mask with a column for every key. The caller hides those that it did not reach."""
+    if mask.shape[3] == key.shape[2]:
+        return mask
+    return mask.gather(g.minimum(g.arange(key.size(2)), mask.size(3) - 1), 3)
