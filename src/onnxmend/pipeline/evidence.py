@@ -15,6 +15,7 @@ from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.profile import format_shape
 from onnxmend.model.provenance import origin_of
 from onnxmend.pipeline.job import Job
+from onnxmend.pipeline.plugins import why_not_built
 from onnxmend.pipeline.results import BuildEvidence
 from onnxmend.progress import Progress
 from onnxmend.rewriting import Workspace
@@ -41,6 +42,8 @@ def try_builders(
     only_the_target: bool = False,
 ) -> BuildEvidence:
     """Build `file`, which holds the workspace's model: with the target if it is here, else with another."""
+    if reason := why_not_built(work):
+        return BuildEvidence(skipped=reason)
     skipped = NO_BUILDER
     for builder in sorted(installed_builders(), key=lambda each: not is_the_target(each, work.target)):
         is_target = is_the_target(builder, work.target)

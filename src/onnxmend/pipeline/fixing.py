@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import tempfile
@@ -29,6 +30,7 @@ from onnxmend.model.save import StagedOutput, write_model
 from onnxmend.pipeline.checking import BUILDER_OFF
 from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, blamed_node, builder_findings, try_builders
 from onnxmend.pipeline.job import Job
+from onnxmend.pipeline.plugins import compare_up_to_plugins, plugins_in
 from onnxmend.pipeline.results import BuildEvidence, FixReport
 from onnxmend.progress import Progress, silent
 from onnxmend.rewriting import Wishes, Workspace
@@ -137,16 +139,18 @@ class _Steps:
     def _verified(self, work: Workspace) -> Verification | None:
         if not (self.verify and work.changed):
             return None
-        return compare_models(
-            self.job.on_disk(self.scratch),
-            self.staged.path,
+        compare = functools.partial(
+            compare_models,
             profile=self.job.profile,
             samples=self.job.samples,
             tolerance=self.tolerance,
             progress=self.progress,
-            original_model=self.job.model,
-            repaired_model=work.model,
         )
+        files = self.job.on_disk(self.scratch), self.staged.path
+        result = compare(*files, original_model=self.job.model, repaired_model=work.model)
+        if result.status == "not-run" and plugins_in(work):
+            return compare_up_to_plugins(work, files, self.scratch, compare)
+        return result
 
     def _built(self, work: Workspace) -> BuildEvidence:
         if not self.builder:

@@ -20,3 +20,15 @@ def is_declared_plugin(site: Site) -> bool:
     """The parser goes by the operator's name alone, and prefers an importer of its own to any plugin."""
     target = site.target
     return site.op_type in target.declared_plugins and not target.supports(site.op_type)
+
+
+def is_custom(site: Site) -> bool:
+    """Neither ONNX nor onnxruntime defines it."""
+    return site.signature is None and site.node.domain != "ai.onnx.ml" and not belongs_to_onnxruntime(site)
+
+
+def is_plugin(site: Site) -> bool:
+    """Whether the target will hand the node to a plugin, the user's or NVIDIA's."""
+    target = site.target
+    stock = is_custom(site) and target.has_plugin(site.op_type) and not target.supports(site.op_type)
+    return target.has("plugin-fallback") and (stock or is_declared_plugin(site))

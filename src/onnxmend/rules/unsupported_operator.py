@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from onnxmend.lowerings import has_lowering, lower
 from onnxmend.rewriting import Fault, NodeRule, Site
+from onnxmend.rules._foreign import is_declared_plugin
 from onnxmend.rules._quantisation import is_quantised
 
 # Other rules say more about these.
@@ -23,7 +24,9 @@ _DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique
 
 
 def find(site: Site) -> Fault | None:
-    if site.node.domain or site.signature is None or site.target.supports(site.op_type):
+    if site.node.domain == "ai.onnx.ml" or site.signature is None:
+        return None
+    if site.target.supports(site.op_type) or is_declared_plugin(site):
         return None
     containers = any(fact.kind != "tensor" for fact in (*site.facts, site.result()))
     if containers or site.op_type in _DATA_DEPENDENT or is_quantised(site):
