@@ -87,7 +87,7 @@ class _Repair:
     def _raise_opset(self, version: int) -> None:
         try:
             convert_opset(self.work, version)
-        except (Decline, NotKnown, Mismatch, NeedsOpset) as error:
+        except Decline as error:
             raise _Broken(f"the repair needs opset {version}, but {error}") from error
 
     def _run_stage(self, stage: Stage) -> bool:
@@ -104,16 +104,24 @@ class _Repair:
     def _apply_to_model(self, rule: ModelRule) -> bool:
         if rule.rewrite is None:
             return False
-        faults = [fault for fault in model_faults(rule, self.work) if _is_due(rule, fault)]
-        if not faults:
+        # Rules that share one rewrite are served by one run of it.
+        served = [r for r in self.rules if isinstance(r, ModelRule) and r.rewrite is rule.rewrite]
+        if rule is not served[0]:
             return False
-        self.progress(f"Repairing: {rule.name}")
-        findings = [finding(self.work, rule, fault, fault.subject) for fault in faults]
+        findings = [
+            finding(self.work, each, fault, fault.subject)
+            for each in served
+            for fault in model_faults(each, self.work)
+            if _is_due(each, fault)
+        ]
+        if not findings:
+            return False
+        self.progress(f"Repairing: {findings[0].rule}")
         before = list(self.work.nodes())
         try:
             rule.rewrite(self.work)
         except (Decline, NotKnown, Mismatch) as reason:
-            self.refusals[rule.name, None] = str(reason)
+            self.refusals.update(((each.name, None), str(reason)) for each in served)
             if before == list(self.work.nodes()):
                 return False
         except NeedsOpset:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import copy
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis.control_flow import if_facts, loop_facts, scan_facts
 from onnxmend.analysis.dtypes import output_dtype
-from onnxmend.analysis.facts import Array, Dims, Fact, NotKnown, Varies
+from onnxmend.analysis.facts import Array, Dims, Fact, NotKnown, Varies, could_set_sizes_from_data
 from onnxmend.analysis.inputs import Examples, declared_fact, input_facts
 from onnxmend.analysis.kernels import compute
 from onnxmend.analysis.onnx_inference import infer_with_onnx
 from onnxmend.analysis.operation import Mismatch, Operation
+from onnxmend.analysis.ranges import result_range
 from onnxmend.analysis.sequences import CONTAINER_FACTS
 from onnxmend.analysis.shapes import SHAPE_FUNCTIONS
 from onnxmend.analysis.symbolic import follow_items, with_items
@@ -76,7 +79,10 @@ class Analysis:
         whole = _WHOLE_FACTS.get(node.op_type) if node.domain == "" else None
         facts = self._attempt(op, whole) if whole else self._with_contents(op, self._outlines(op))
         for index, output in enumerate(node.outputs):
-            self._facts[output] = facts[index] if index < len(facts) else declared_fact(output)
+            fact = facts[index] if index < len(facts) else declared_fact(output)
+            if fact.shape is None and not fact.members and _shape_may_follow_data(op):
+                fact = replace(fact, hides_data=True)
+            self._facts[output] = fact
 
     def constant(self, value: ir.Value, most_elements: int = MOST_ELEMENTS) -> Array | None:
         """The contents of a value that never varies, computed now if they have not been."""
@@ -139,7 +145,10 @@ class Analysis:
         except (Mismatch, *_UNREADABLE):
             followed = []
         followed += [None] * len(results)
-        return [with_items(fact, items, op.node) for fact, items in zip(results, followed, strict=False)]
+        return [
+            with_items(fact, items, op.node, find_range=partial(result_range, op, index, fact))
+            for index, (fact, items) in enumerate(zip(results, followed, strict=False))
+        ]
 
     def _computed(self, op: Operation, results: list[Fact], most_elements: int) -> list[Fact] | None:
         if any(_expected_size(op, fact) > most_elements for fact in results) or op.node in self.mismatches:
@@ -185,6 +194,15 @@ def _varies(op: Operation) -> Varies:
     if op.op_type in ("Shape", "Size", "EyeLike"):
         return Varies.WITH_DATA if op.fact().has_data_dependent_shape else Varies.WITH_SHAPES
     return max((fact.varies for fact in op.facts), default=Varies.NEVER)
+
+
+def _shape_may_follow_data(op: Operation) -> bool:
+    """For a result whose rank is not known, and which so has no sizes to carry the mark."""
+    results = [op.analysis[value] for body in subgraphs(op.node) for value in body.outputs]
+    return op.op_type in ("Compress", "Unique") or any(
+        fact.has_data_dependent_shape or any(member.has_data_dependent_shape for member in fact.members or ())
+        for fact in (*op.facts, *results)
+    ) or any(map(could_set_sizes_from_data, op.facts))
 
 
 def _constant_facts(op: Operation) -> list[Fact]:

@@ -44,7 +44,13 @@ def follow_items(op: Operation, results: Sequence[Fact]) -> list[Array] | None:
     return [object_array([_item(op, op.op_type, column, result) for column in columns], shape)]
 
 
-def with_items(fact: Fact, items: Array | None, source: ir.Node | None, name: str = "?") -> Fact:
+def with_items(
+    fact: Fact,
+    items: Array | None,
+    source: ir.Node | None,
+    name: str = "?",
+    find_range: Callable[[], tuple[Bound, Bound]] = lambda: (-UNBOUNDED, UNBOUNDED),
+) -> Fact:
     """Attach elements to a fact. Unknown integers get symbols, so that two uses of one agree."""
     shape = fact.static_shape
     if shape is None or fact.dtype not in _FOLLOWED or fact.largest_size > MOST_ITEMS:
@@ -55,7 +61,8 @@ def with_items(fact: Fact, items: Array | None, source: ir.Node | None, name: st
         if items is None or all(item is None for item in known):
             return fact
         return Fact(fact.dtype, shape, fact.varies, symbolic=items)
-    ends = (0, 1) if fact.dtype == ir.DataType.BOOL else (-UNBOUNDED, UNBOUNDED)
+    is_open = fact.dtype != ir.DataType.BOOL and any(item is None for item in known)
+    ends = find_range() if is_open else (0, 1)
     from_data = fact.varies == Varies.WITH_DATA
     known = [dims.symbol(name, *ends, from_data=from_data, source=source) if x is None else x for x in known]
     known = [int(dims.low(item)) if dims.low(item) == dims.high(item) else item for item in known]

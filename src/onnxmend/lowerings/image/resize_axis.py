@@ -6,13 +6,14 @@ Lengths may be run-time tensors, and may differ from row to row if they broadcas
     how = Interpolation("linear", "pytorch_half_pixel")
     stretch = Stretch(28, heights)                      # heights: [rows, 1]
     position = how.positions(stretch, outputs)          # outputs: [rows, n] or [n]
-    resized = how.matrix(stretch, position) @ images    # [rows, n, 28] @ [rows, 28, width]
+    resized = how.matrix(stretch, position, 28) @ images    # [rows, n, 28] @ [rows, 28, width]
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnxmend.analysis import Operation
 from onnxmend.lowerings.image.sampling import (
     Tap,
     cubic_kernel,
@@ -26,7 +27,7 @@ from onnxmend.lowerings.image.sampling import (
     total,
 )
 from onnxmend.lowerings.positions import larger
-from onnxmend.rewriting import Decline, Emitter, Site, Size, Tensor
+from onnxmend.rewriting import Decline, Emitter, Size, Tensor
 
 # onnxruntime takes a fraction this close to a half for a tie.
 _TIE_WIDTH = 1e-6
@@ -63,7 +64,7 @@ class Interpolation:
     antialias: bool = False
 
     @staticmethod
-    def of(site: Site) -> Interpolation:
+    def of(site: Operation) -> Interpolation:
         """What a Resize or an Upsample of any opset asks for."""
         mode = site.attr("mode").removeprefix("bi")
         return Interpolation(
@@ -132,10 +133,10 @@ class Interpolation:
             neighbours = [(whole, weight / whole_weight) for whole, weight in kept]
         return [Tap(pixel_index(whole, stretch.length), weight) for whole, weight in neighbours]
 
-    def matrix(self, stretch: Stretch, position: Tensor) -> Tensor:
-        """The `taps` as a weight for every input pixel, along a new last axis. All rows share `length`."""
+    def matrix(self, stretch: Stretch, position: Tensor, room: Size) -> Tensor:
+        """The `taps` as a weight for each of `room` input pixels, along a new last axis."""
         g, taps = position.g, self.taps(stretch, position)
-        pixels = g.arange(stretch.length)
+        pixels = g.arange(room)
         return total(g.where(i.unsqueeze(-1).equals(pixels), w.unsqueeze(-1), 0.0) for i, w in taps)
 
     def antialiased_taps(self, stretch: Stretch, position: Tensor) -> Tap:

@@ -1,0 +1,159 @@
+"""Arithmetic on lengths, some of which are counts."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+import onnx_ir as ir
+
+from onnxmend.analysis import Dim, NotKnown, Varies, dims
+from onnxmend.analysis.ranges import value_range
+from onnxmend.lowerings.positions import dim_of, element, larger, length_of, proven_at_most, smaller
+from onnxmend.model.graphs import runtime_inputs
+from onnxmend.model.profile import LARGEST_DIMENSION
+from onnxmend.rewriting import Emitter, Size, Tensor
+
+INT64 = ir.DataType.INT64
+
+
+def is_counted(size: Size) -> bool:
+    """Whether it depends on the data, and not on the input shapes alone."""
+    return dims.is_data_dependent(dim_of(size))
+
+
+def most(size: Size) -> float:
+    return dims.high(dim_of(size))
+
+
+def least(size: Size) -> float:
+    return dims.low(dim_of(size))
+
+
+def same(left: Size, right: Size) -> bool:
+    return dim_of(left) == dim_of(right)
+
+
+def plain(size: Size) -> Size:
+    """As a number, if it is proven to be one."""
+    dim = dim_of(size)
+    return dim if isinstance(dim, int) else size
+
+
+def entries(vector: Tensor) -> list[Size]:
+    """The elements of a short integer tensor."""
+    flat = vector.reshape([length_of(vector)])
+    return [element(flat, index) for index in range(length_of(flat))]
+
+
+def choose(condition: Tensor, chosen: Size, otherwise: Size) -> Size:
+    if condition.constant is not None:
+        return chosen if condition.constant.item() else otherwise
+    return chosen if same(chosen, otherwise) else plain(condition.g.where(condition, chosen, otherwise))
+
+
+def within(g: Emitter, size: Size, lowest: Size, highest: Size) -> Size:
+    return plain(smaller(g, larger(g, size, lowest), highest))
+
+
+def steps_over(g: Emitter, span: Size, step: int) -> Size:
+    """How many steps of a positive length start within a span."""
+    return plain((larger(g, span, 0) + (step - 1)) // step)
+
+
+def window(g: Emitter, length: Size, start: Size, end: Size, step: int) -> tuple[Size, Size]:
+    """The first position that a Slice reads, and how many it reads."""
+    if step > 0:
+        first, last = (_position(g, index, length, 0, length) for index in (start, end))
+        count = steps_over(g, last - first, step)
+        if proven_at_most(start, end) and most(end) < LARGEST_DIMENSION and least(start) > -LARGEST_DIMENSION:
+            widest = dims.high(dims.ceil_div(dim_of(end) - dim_of(start), step))
+            count = count if widest >= most(count) else plain(g.minimum(count, int(widest)))
+        return first, count
+    first, last = _position(g, start, length, 0, length - 1), _position(g, end, length, -1, length - 1)
+    return first, steps_over(g, first - last, -step)
+
+
+def _position(g: Emitter, index: Size, length: Size, lowest: int, highest: Size) -> Size:
+    if least(index) >= LARGEST_DIMENSION:
+        return highest
+    if most(index) <= -LARGEST_DIMENSION:
+        return smaller(g, lowest, highest)
+    if most(index) < 0:
+        index = index + length
+    elif least(index) < 0:
+        index = choose(g.as_tensor(index) < 0, index + length, index)
+    return within(g, index, lowest, highest)
+
+
+def safe_indices(indices: Tensor, length: Size, room: Size) -> Tensor:
+    """Counted from the front of the true length, and in range whatever they held."""
+    g = indices.g
+    low, high = value_range(g.work.analysis, indices.value)
+    if low < 0:
+        indices = indices.cast(INT64)
+        indices = g.maximum(g.where(indices < 0, indices + length, indices), 0)
+        high = max(high, most(length) - 1)
+    return indices if high < least(room) else g.minimum(indices.cast(INT64), larger(g, room - 1, 0))
+
+
+def from_shapes(size: Size) -> Size:
+    """A size that follows from the input shapes, computed without any count on the way.
+
+    TensorRT takes a size for data-dependent if it passed through a vector that also held a count.
+    """
+    size = plain(size)
+    if isinstance(size, int) or is_counted(size) or not _reads_data(size):
+        return size
+    try:
+        return _computed(size.g, dim_of(size))
+    except NotKnown:
+        return size
+
+
+def _reads_data(x: Tensor) -> bool:
+    pending, seen = [x.value], {x.value}
+    while pending:
+        value = pending.pop()
+        if x.g.work.analysis[value].varies == Varies.WITH_DATA:
+            return True
+        node = value.producer()
+        if node is not None and node.op_type not in ("Shape", "Size"):
+            pending += [each for each in node.inputs if each is not None and each not in seen]
+            seen.update(pending)
+    return False
+
+
+def _computed(g: Emitter, dim: Dim) -> Size:
+    if isinstance(dim, int):
+        return dim
+    terms = (g.product([factor, *(_atom(g, a) for a in atoms)]) for atoms, factor in dim.terms.items())
+    total: Size = functools.reduce(operator.add, terms)
+    return total
+
+
+def _atom(g: Emitter, atom: dims.Atom) -> Size:
+    if isinstance(atom, dims.Symbol):
+        return _found(g, atom)
+    assert isinstance(atom, dims.Call)
+    left, right = g.as_tensor(_computed(g, atom.left)), _computed(g, atom.right)
+    if atom.function == "floordiv":
+        rounded_down = left if dims.low(atom.left) >= 0 else g.where(left < 0, left - right + 1, left)
+        return rounded_down // right
+    if atom.function == "broadcast":
+        return g.where(left.equals(1), right, left)
+    return (g.minimum if atom.function == "min" else g.maximum)(left, right)
+
+
+def _found(g: Emitter, symbol: dims.Symbol) -> Size:
+    """Read where it arose."""
+    values = runtime_inputs(g.work.model) if symbol.source is None else symbol.source.outputs
+    for x in map(g.tensor, values):
+        for axis, dim in enumerate(x.fact.shape or ()):
+            if dims.as_symbol(dim) is symbol:
+                return x.size(axis)
+        if x.fact.items is not None and not x.dtype.is_floating_point():
+            for index, item in enumerate(x.fact.items.flat):
+                if dims.as_symbol(item) is symbol:
+                    return entries(x)[index]
+    raise NotKnown("no tensor holds this size")

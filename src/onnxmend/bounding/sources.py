@@ -1,0 +1,184 @@
+"""Finding the nodes at which a shape starts to depend on the data."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+import onnx_ir as ir
+
+from onnxmend.analysis import Analysis, Fact, Operation, Varies, dims
+from onnxmend.analysis.control_flow import runs_to_its_count
+from onnxmend.analysis.facts import MOST_ITEMS
+from onnxmend.model.graphs import in_order, is_used, runtime_inputs, subgraphs
+from onnxmend.rewriting import Workspace
+
+Kind = Literal["selection", "suppression", "size", "branches", "growth", "iterations"]
+
+# The operands that TensorRT takes as shapes.
+SIZE_OPERANDS: dict[str, tuple[str, ...]] = {
+    "ConstantOfShape": ("input",),
+    "Expand": ("shape",),
+    "OneHot": ("depth",),
+    "Pad": ("pads",),
+    "Range": ("start", "limit", "delta"),
+    "Reshape": ("shape",),
+    "Resize": ("scales", "sizes"),
+    "Slice": ("starts", "ends", "steps"),
+    "Split": ("split",),
+    "Tile": ("repeats",),
+    "TopK": ("k",),
+    "Upsample": ("scales",),
+}
+_SELECTIONS = frozenset({"Compress", "NonZero", "Unique"})
+
+
+class Basis(enum.IntEnum):
+    """What a tensor's contents are computed from. Later members hide earlier ones."""
+
+    SHAPES = 0
+    """Constants, input shapes, and small integer inputs, which TensorRT takes as shapes too."""
+    COUNTS = 1
+    """The length of a tensor that is itself the result of a source."""
+    FLOAT_INPUT = 2
+    DATA = 3
+
+
+@dataclass(frozen=True)
+class Source:
+    node: ir.Node
+    kind: Kind
+    basis: Basis = Basis.DATA
+    in_loop: bool = False
+    float_input: str = ""
+
+
+class Survey:
+    """`sources` lists them all, those that merely follow from another included."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+        self.sources: dict[ir.Node, Source] = {}
+        self._bases: dict[ir.Value, tuple[Basis, str]] = {}
+        self._uneven: set[ir.Value] = set()
+        for value in runtime_inputs(analysis.model):
+            fact = analysis[value]
+            if fact.largest_size > MOST_ITEMS or fact.static_shape is None or fact.dtype is None:
+                self._bases[value] = Basis.DATA, ""
+            elif fact.dtype.is_floating_point():
+                self._bases[value] = Basis.FLOAT_INPUT, value.name or ""
+        self._visit(analysis.model.graph, in_loop=False)
+
+    def _basis(self, values: Iterable[ir.Value | None]) -> tuple[Basis, str]:
+        return max((self._bases[each] for each in values if each in self._bases), default=(Basis.SHAPES, ""))
+
+    def _visit(self, graph: ir.Graph, in_loop: bool) -> None:
+        for node in in_order(graph):
+            op, bodies = self.analysis.operation(node), subgraphs(node)
+            for body in bodies:
+                self._bases.update((value, (Basis.DATA, "")) for value in body.inputs)
+                self._uneven.update(body.inputs)
+                self._visit(body, in_loop or node.op_type != "If")
+            if not node.domain and (source := self._source(op, in_loop)):
+                self.sources[node] = source
+            read = [*node.inputs, *(value for body in bodies for value in body.outputs)]
+            uneven = node in self.sources or any(self._is_uneven(value) for value in read)
+            if node.op_type in ("Shape", "Size"):
+                basis = (Basis.COUNTS if uneven else Basis.SHAPES), ""
+            else:
+                basis = (Basis.DATA, "") if self._selects(op) else self._basis(read)
+            for value in node.outputs:
+                if basis[0] and self.analysis[value].varies != Varies.NEVER:
+                    self._bases[value] = basis
+                if uneven:
+                    self._uneven.add(value)
+
+    def _is_uneven(self, value: ir.Value | None) -> bool:
+        if value not in self._uneven:
+            return False
+        fact = self.analysis[value]
+        return fact.shape is None or fact.has_data_dependent_shape
+
+    def _selects(self, op: Operation) -> bool:
+        return op.op_type in _SELECTIONS or op.op_type == "NonMaxSuppression"
+
+    def _source(self, op: Operation, in_loop: bool) -> Source | None:
+        node = op.node
+        if self._selects(op):
+            return Source(node, "selection" if op.op_type in _SELECTIONS else "suppression", in_loop=in_loop)
+        if op.op_type == "If" and any(_arises_at(self.analysis[value], node) for value in node.outputs):
+            return Source(node, "branches", self._basis(node.inputs)[0], in_loop)
+        if op.op_type == "Loop" and (kind := self._loop_kind(op)):
+            return Source(node, kind, in_loop=in_loop)
+        keys: tuple[int | str, ...] = (0,) if op.op_type == "Loop" else SIZE_OPERANDS.get(op.op_type, ())
+        if op.op_type == "Range" and op.result().shape and not op.result().has_data_dependent_shape:
+            keys = keys if op.fact().dtype in (ir.DataType.INT32, ir.DataType.INT64) else ()
+        basis, name = self._basis(op.operand(key) for key in keys)
+        return Source(node, "size", basis, in_loop, name) if basis else None
+
+    def _loop_kind(self, op: Operation) -> Kind | None:
+        body: ir.Graph = op.attr("body")
+        carried = [self.analysis[value] for value in body.inputs[2:]]
+        if any(fact.kind != "tensor" for fact in carried):
+            return None
+        starts = (op.fact(index) for index in range(2, len(op.node.inputs)))
+        for fact, start in zip(carried, starts, strict=False):
+            if _arises_at(fact, op.node) or (fact.shape is None and start.size == 0):
+                return "growth"
+        stacks = any(map(is_used, op.node.outputs[len(carried) :]))
+        counted = op.optional(0) is not None and runs_to_its_count(op)
+        return "iterations" if stacks and not counted else None
+
+
+def _arises_at(fact: Fact, node: ir.Node) -> bool:
+    symbols = (each for dim in fact.shape or () for each in dims.symbols_in(dim))
+    return fact.kind == "tensor" and any(each.from_data and each.source is node for each in symbols)
+
+
+_SURVEYS: WeakKeyDictionary[Analysis, dict[ir.Node, Source]] = WeakKeyDictionary()
+
+
+def all_sources(work: Workspace) -> dict[ir.Node, Source]:
+    if work.analysis not in _SURVEYS:
+        _SURVEYS[work.analysis] = Survey(work.analysis).sources
+    return _SURVEYS[work.analysis]
+
+
+def keeps_native_shapes(work: Workspace) -> bool:
+    """Whether sizes may stay data-dependent, outside Loops."""
+    wishes = work.wishes
+    return work.target.has("data-dependent-shapes") and not (wishes.static or wishes.nms_plugin)
+
+
+def is_blocking(work: Workspace, source: Source) -> bool:
+    """Whether the target cannot build it as it stands, or the user wants it gone."""
+    target, op_type = work.target, source.node.op_type
+    if source.kind in ("growth", "iterations") or source.basis == Basis.FLOAT_INPUT or work.wishes.static:
+        return True
+    if source.kind == "suppression":
+        return work.wishes.nms_plugin or source.in_loop or not target.has("nms-exact")
+    if source.kind == "selection":
+        return source.in_loop or not target.supports(op_type)
+    if source.kind == "branches":
+        return source.in_loop or not target.has("if-unequal-sizes")
+    return source.in_loop or not target.has("data-dependent-sizes")
+
+
+def blocking_sources(work: Workspace, *kinds: Kind) -> list[Source]:
+    """The causes: a size that only follows from another source's count goes with that source."""
+    return [
+        source
+        for source in all_sources(work).values()
+        if source.kind in kinds
+        and source.node.graph is not None
+        and is_blocking(work, source)
+        and (source.basis != Basis.COUNTS or (source.kind == "branches" and keeps_native_shapes(work)))
+    ]
+
+
+def why_anyway(source: Source) -> str:
+    """The clause that says why a source blocks on a target that has its kind."""
+    return "which it may not inside a Loop" if source.in_loop else "and fixed shapes were asked for"
