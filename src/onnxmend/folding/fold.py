@@ -14,7 +14,7 @@ from onnxmend.folding.control_flow import body_size, settle_if, unroll_loop
 from onnxmend.folding.shortcuts import passed_through
 from onnxmend.model.graphs import is_used, remove_dead_code, remove_node, subgraphs
 from onnxmend.rewriting import Decline, Site, Workspace, edit
-from onnxmend.rewriting.drafting import QUANTISERS
+from onnxmend.rewriting.workspace import QUANTISERS
 
 RULE = "constant-folding"
 

@@ -52,7 +52,7 @@ def check(
             blocked = any(each.blocks for each in findings)
             evidence = try_builders(job, work, file, time_limit, progress, only_the_target=blocked)
             findings = _reconciled(findings, builder_findings(evidence, work), evidence)
-    return CheckReport(job.label, release, job.profile, tuple(findings), evidence, inputs)
+    return CheckReport(job.label, release, job.profile, tuple(findings), evidence, inputs, work.has_qdq)
 
 
 def check_releases(

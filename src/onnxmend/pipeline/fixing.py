@@ -225,4 +225,5 @@ def _described(report: FixReport, work: Workspace) -> FixReport:
         interface_changes=tuple(dict.fromkeys(work.interface_changes)),
         notes=tuple(work.notes),
         cost_after=cost_of(work.analysis),
+        has_qdq=work.has_qdq,
     )

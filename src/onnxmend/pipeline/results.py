@@ -41,6 +41,8 @@ class CheckReport:
     build: BuildEvidence
     inputs: tuple[Binding, ...] = ()
     """As the file declares them."""
+    has_qdq: bool = False
+    """Whether the model holds QuantizeLinear or DequantizeLinear nodes."""
 
     @property
     def ok(self) -> bool:
@@ -74,6 +76,8 @@ class FixReport:
     notes: tuple[str, ...] = ()
     cost_before: Cost | None = None
     cost_after: Cost | None = None
+    has_qdq: bool = False
+    """Whether the result holds QuantizeLinear or DequantizeLinear nodes."""
 
     @property
     def ok(self) -> bool:

@@ -34,7 +34,7 @@ def show_check(page: Page, report: CheckReport, flags: Sequence[str] = (), verbo
     page.gap()
     page.say(evidence_sentence(report.build, report.target))
     if not blocking:
-        show_build_command(page, report.source, report.target, report.profile, report.inputs)
+        show_build_command(page, report.source, report.target, report.profile, report.inputs, report.has_qdq)
     else:
         page.heading("Next:" if all(each.first.remedy for each in blocking) else "Next, to try all the same:")
         page.code([shell_line(["onnxmend", "fix", as_argument(report.source), *flags])])

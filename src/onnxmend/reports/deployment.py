@@ -38,7 +38,9 @@ def as_argument(path: str) -> str:
     return os.curdir + os.sep + path if path.startswith("-") else path
 
 
-def build_command(model: str, target: Target, profile: Profile, inputs: Sequence[Binding]) -> list[str]:
+def build_command(
+    model: str, target: Target, profile: Profile, inputs: Sequence[Binding], has_qdq: bool = False
+) -> list[str]:
     """The words that build `model`, whose `inputs` these are, on the target."""
     engine = str(Path(model).with_suffix(".engine"))
     engine += ".engine" if Path(engine) == Path(model) else ""
@@ -59,16 +61,18 @@ def build_command(model: str, target: Target, profile: Profile, inputs: Sequence
         words.append("--explicitBatch")
     if not target.has("trtexec-mem-pool-size"):
         words.append(f"--workspace={_WORKSPACE_MIB}")
+    if has_qdq and target.has("trtexec-precision-flags"):
+        words.append("--int8")
     if target.has("trtexec-shapes"):
         words += [f"--{end}Shapes={shapes}" for end, shapes in ends.items()]
     return words
 
 
 def show_build_command(
-    page: Page, model: str, target: Target, profile: Profile, inputs: Sequence[Binding]
+    page: Page, model: str, target: Target, profile: Profile, inputs: Sequence[Binding], has_qdq: bool
 ) -> None:
     page.heading("Next, build the engine:" if target.is_rtx else "Next, on the machine that will run it:")
-    page.code([shell_line(build_command(model, target, profile, inputs))])
+    page.code([shell_line(build_command(model, target, profile, inputs, has_qdq))])
     if unranged := [repr(each.name) for each in inputs if each.is_dynamic and each.name not in profile]:
         flags = (
             "--min-shapes and --max-shapes" if target.is_rtx else "--minShapes, --optShapes and --maxShapes"

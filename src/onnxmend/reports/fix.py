@@ -78,7 +78,7 @@ def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
         page.heading("To read the outputs, with `out` a dict of NumPy arrays by name:")
         page.code(code)
     if report.output is not None:
-        show_build_command(page, output, report.target, report.profile, report.inputs)
+        show_build_command(page, output, report.target, report.profile, report.inputs, report.has_qdq)
 
 
 def _show_doubt(page: Page, report: FixReport) -> None:

@@ -18,10 +18,7 @@ from onnxmend.model.signatures import Signature
 from onnxmend.rewriting import forms
 from onnxmend.rewriting.signals import Decline
 from onnxmend.rewriting.tensor import Operand, Tensor
-from onnxmend.rewriting.workspace import Workspace
-
-# Folding these would turn a quantised model into a float one.
-QUANTISERS = frozenset({"DequantizeLinear", "QuantizeLinear"})
+from onnxmend.rewriting.workspace import QUANTISERS, Workspace
 
 _MOST_NODES_IN_ONE_EDIT = 100_000
 

@@ -20,6 +20,8 @@ from onnxmend.targets import Target
 
 _SHARED_CONSTANT_BYTES = 4096
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+# Folding these would turn a quantised model into a float one.
+QUANTISERS = frozenset({"DequantizeLinear", "QuantizeLinear"})
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ class Workspace:
     @property
     def opset(self) -> int:
         return self.model.opset_imports.get("", 1)
+
+    @property
+    def has_qdq(self) -> bool:
+        return any(node.op_type in QUANTISERS for node in self.nodes())
 
     def require_opset(self, version: int) -> None:
         if self.opset < version:
