@@ -29,29 +29,22 @@ def find(work: Workspace) -> Iterator[Fault]:
 
 
 def rewrite(work: Workspace) -> None:
-    outputs = {output: node for output in work.model.graph.outputs if (node := _zip_map_behind(output))}
-    if not outputs:
+    maps = {node: node.outputs[0] for node in filter(_is_zip_map, work.model.graph)}
+    if not maps or any(value.uses() or not value.is_graph_output() for value in maps.values()):
         raise Decline("its maps are read by another operator")
-    for output, node in outputs.items():
+    for node, output in maps.items():
         name = output.name or ""
         with edit(work, node, RULE.name) as g:
             g.redirect(output, g.copy_of(rows(g.input())))
         suffix = publish_labels(work, name, class_labels(g.site).tolist())
         work.interface_changes.append(
-            f"The output '{name}' is a matrix with a column for each class, and no longer a map for each row. "
-            f"The *{suffix} file lists the classes in order."
+            f"The output '{name}' is a matrix with a column for each class, and no longer a map for each "
+            f"row. The *{suffix} file lists the classes in order."
         )
 
 
 def _is_zip_map(node: ir.Node) -> bool:
     return (node.domain, node.op_type) == (DOMAIN, "ZipMap")
-
-
-def _zip_map_behind(output: ir.Value) -> ir.Node | None:
-    node = output.producer()
-    while node is not None and node.op_type == "Identity" and node.inputs[0] is not None:
-        node = node.inputs[0].producer()
-    return node if node is not None and _is_zip_map(node) else None
 
 
 RULE = ModelRule(

@@ -13,7 +13,7 @@ The operator is computed from standard ones, as onnxruntime computes it.
 | Linear models, Scaler, Normalizer, Binarizer, Imputer | Products and elementwise arithmetic | |
 | ArrayFeatureExtractor, FeatureVectorizer | Gather and Concat | |
 | LabelEncoder, CategoryMapper, OneHotEncoder | A comparison with each key | The keys are numbers. |
-| Support vector machines | The kernel against each support vector, and a Loop for probabilities | An RBF kernel holds rows x vectors x features values. |
+| Support vector machines | Products, and a Loop for probabilities | RBF: 2^28 rows x vectors x features. |
 | Tree ensembles | Four Gathers for each level, for all trees at once | 128 levels; 2^26 nodes x targets. |
 
 Trees are added up in the engine's order, so a row on which two classes tie may get the other label.

@@ -57,6 +57,9 @@ def find(site: Site) -> Fault | None:
 
 
 def _release(site: Site) -> Iterator[Fault]:
+    if not site.target.supports(site.op_type):
+        lifted_in = site.target.release_with_feature("qdq-int8")
+        yield Fault(f"The target has no {site.op_type} operator.", lifted_in=lifted_in)
     yield Fault("The target does not quantise as ONNX defines it.", feature="qdq-int8")
 
 

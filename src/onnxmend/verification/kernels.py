@@ -17,7 +17,10 @@ _PRODUCTS: dict[str, tuple[int | None, int, int]] = {
     "MatMulIntegerToFloat": (4, 1, 5),
     "QAttention": (6, 1, 7),
     "DynamicQuantizeMatMul": (None, 1, 3),
+    "DynamicQuantizeLSTM": (None, 1, 9),
 }
+# Further weights and their zero point, which have the type of the first.
+_MORE_OPERANDS = {"DynamicQuantizeLSTM": (2, 11)}
 
 
 def has_inexact_products(model: ir.Model) -> bool:
@@ -30,7 +33,7 @@ def shift_weights(model: ir.Model) -> None:
         _, weights, zero_point = _PRODUCTS[node.op_type]
         if len(node.inputs) <= zero_point:
             node.resize_inputs(zero_point + 1)
-        for operand in (weights, zero_point):
+        for operand in (weights, zero_point, *_MORE_OPERANDS.get(node.op_type, ())):
             emit = Emitter(node, f"onnxmend.shift.{number}.{operand}")
             signed = node.inputs[operand] or emit("Constant", value=ir.tensor(np.array(0, np.int8)))
             offset = emit("Constant", value=ir.tensor(np.array(128, np.int32)))

@@ -15,6 +15,7 @@ from onnxmend.rewriting import Decline, Emitter, Site, Tensor
 
 INT64 = ir.DataType.INT64
 
+_FIRST_OPSET_WITH_NAN_KEYS = 4
 _KINDS = {"floats": np.float32, "int64s": np.int64, "strings": object}
 
 
@@ -116,12 +117,12 @@ def _decline_string_keys(g: Emitter) -> None:
 
 
 def _matches(x: Tensor, keys: Array) -> Tensor:
-    """Along a new last axis, whether each element is each key. NaN is a key like any other."""
+    """Along a new last axis, whether each element is each key."""
     if len(np.unique(keys)) != len(keys):
         raise Decline("it lists a key twice, and runtimes differ on which one counts")
     column = x.unsqueeze(-1)
     matches = column.equals(keys)
-    if np.isnan(keys).any():
+    if np.isnan(keys).any() and x.g.site.opset >= _FIRST_OPSET_WITH_NAN_KEYS:
         matches = matches | (x.g.op("IsNaN", column) & np.isnan(keys))
     x.g.account_for(matches)
     return matches

@@ -57,9 +57,12 @@ class Forest:
         self.features[node], self.thresholds[node] = feature, threshold
         self.successors[node] = [ways[outcome not in passing] for outcome in _OUTCOMES]
 
-    @property
-    def leaf_numbers(self) -> list[int]:
-        return [node for node, following in enumerate(self.successors) if following[0] == node]
+    def always_reaches(self, marked: Array) -> bool:
+        """Whether, for each column of a table by node, some tree has it marked at all of its leaves."""
+        table = np.array(self.successors)
+        for _ in range(self._levels()):
+            marked = marked[table].all(1)
+        return bool(marked[self.roots].any(0).all())
 
     def weights(self, targets: int) -> Array:
         """By node and target, with NaN where the node has no say."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
@@ -40,6 +41,8 @@ def tree_ensemble(site: Site, g: Emitter) -> Tensor:
 @lowering("TreeEnsembleRegressor", domain=DOMAIN)
 def tree_ensemble_regressor(site: Site, g: Emitter) -> Tensor:
     ballot = _Ballot(g, _named_forest(site, "target"), site.attr("n_targets"))
+    if _numbers(site, "base_values") and not ballot.is_complete:
+        raise Decline("a target may get no vote, and runtimes differ on whether it then gets its base value")
     scores = _plus_base(site, ballot.total(site.attr("aggregate_function")))
     return _regressed(scores, site.attr("post_transform")).cast(FLOAT)
 
@@ -59,10 +62,12 @@ def _two_classes(site: Site, g: Emitter, forest: Forest) -> Replacement:
     """Converters write one score, for the second class: a probability, or a margin if it can be negative."""
     transform = site.attr("post_transform")
     is_one_score = {target for _, target, _ in forest.votes} == {0} and len(_numbers(site, "base_values")) < 2
-    if not is_one_score or len(class_labels(site)) != 2 or transform not in ("NONE", "LOGISTIC"):
+    is_probability = all(weight >= 0 for _, _, weight in forest.votes)
+    transforms = ("NONE",) if is_probability else ("NONE", "LOGISTIC")
+    if not is_one_score or len(class_labels(site)) != 2 or transform not in transforms:
         raise Decline("its two classes are scored in a way on which runtimes differ")
     score = _plus_base(site, _Ballot(g, forest, 1).total("SUM"))
-    if all(weight >= 0 for _, _, weight in forest.votes):
+    if is_probability:
         return label_of(g, (score > 0.5).squeeze(1)), complements(score).cast(FLOAT)
     return label_of(g, (score > 0.0).squeeze(1)), transformed(opposites(score), transform).cast(FLOAT)
 
@@ -82,6 +87,11 @@ class _Ballot:
         self._g, self._forest, self._weights = g, forest, forest.weights(targets)
         self._leaves = forest.leaves(g, x.cast(self._dtype))
 
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether every row gets a vote for every target."""
+        return self._forest.always_reaches(~np.isnan(self._weights))
+
     def total(self, aggregate: str) -> Tensor:
         if aggregate == "MIN":
             return self.where_voted(self._votes(self._weights, math.inf).min(1), 0.0)
@@ -92,10 +102,9 @@ class _Ballot:
 
     def where_voted(self, scores: Tensor, otherwise: float) -> Tensor:
         """A target that none of a row's leaves names has no score."""
-        named = ~np.isnan(self._weights)
-        if named[self._forest.leaf_numbers].all():
+        if self.is_complete:
             return scores
-        return self._g.where(self._votes(named, 0.0).max(1) > 0.0, scores, otherwise)
+        return self._g.where(self._votes(~np.isnan(self._weights), 0.0).max(1) > 0.0, scores, otherwise)
 
     def _votes(self, table: Array, absent: float) -> Tensor:
         votes = self._g.const(np.where(np.isnan(table), absent, table), self._dtype).gather(self._leaves)
