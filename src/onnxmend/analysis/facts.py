@@ -44,6 +44,7 @@ class Fact:
     `tensor` holds the contents where they have been worked out. `symbolic` holds them in part: a
     `Dim` for each integer or boolean, a `Real` for each float. For a sequence, `dtype` and `shape`
     say what its members have in common, and `members` lists them where their number is known.
+    `hides_data` marks a shape that may depend on the data although no size in `shape` says so.
     """
 
     dtype: ir.DataType | None = None
@@ -53,6 +54,7 @@ class Fact:
     symbolic: Array | None = None
     kind: Kind = "tensor"
     members: tuple[Fact, ...] | None = None
+    hides_data: bool = False
 
     @staticmethod
     def of(tensor: ir.TensorProtocol | Array) -> Fact:
@@ -90,7 +92,7 @@ class Fact:
 
     @property
     def has_data_dependent_shape(self) -> bool:
-        return any(map(is_data_dependent, self.shape or ()))
+        return self.hides_data or any(map(is_data_dependent, self.shape or ()))
 
     @cached_property
     def value(self) -> Array | None:
@@ -110,6 +112,12 @@ class Fact:
         if self.value.dtype.kind in "iub":
             return object_array([int(number) for number in numbers], self.value.shape)
         return None
+
+
+def could_set_sizes_from_data(operand: Fact) -> bool:
+    """Whether an operand looks like a count, a shape or a condition, and is read from the data."""
+    is_counting = operand.dtype in (*INDEX_TYPES, ir.DataType.BOOL) and operand.rank in (0, 1)
+    return is_counting and operand.varies == Varies.WITH_DATA
 
 
 def dtype_of(array: Array) -> ir.DataType:

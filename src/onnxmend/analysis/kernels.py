@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnxmend.analysis.facts import Array, Fact, dtype_of
-from onnxmend.analysis.onnx_inference import standalone_proto
+from onnxmend.analysis.onnx_inference import opset_imports, standalone_proto
 from onnxmend.analysis.operation import Operation
 from onnxmend.analysis.shapes.indexing import slice_windows
 from onnxmend.analysis.shapes.layout import permutation, split_sizes
@@ -20,6 +20,7 @@ Shape = tuple[int, ...]
 
 # The lowest IR version that has every element type; onnxruntime refuses versions newer than itself.
 _IR_VERSION = 10
+_SAFE_WHEN_EMPTY = frozenset({"NonZero", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"})
 
 
 def _slice(op: Operation, x: Operands, shape: Shape) -> Array:
@@ -68,7 +69,7 @@ def _divide(left: Array, right: Array) -> Any:
 
 
 # Each of these has one correct result, so NumPy and onnxruntime agree to the bit.
-_EXACT: dict[str, Callable[..., Any]] = {
+EXACT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
@@ -103,6 +104,8 @@ def compute(op: Operation, operands: Operands, results: Sequence[Fact]) -> list[
     except (ValueError, IndexError, TypeError):
         outputs = None
     if outputs is None:
+        if operands and np.size(operands[0]) == 0 and op.op_type not in _SAFE_WHEN_EMPTY:
+            return None  # several of onnxruntime's kernels end the process on an empty tensor
         return _with_onnxruntime(op, operands)
     return [np.asarray(output) for output in (outputs if isinstance(outputs, list) else [outputs])]
 
@@ -117,8 +120,8 @@ def _with_numpy(op: Operation, operands: Operands, result: Fact) -> Any:
     dtype = result.dtype.numpy()
     if dtype.kind not in "biuf" or any(x is not None and x.dtype.kind not in "biuf" for x in operands):
         return None
-    if op.op_type in _EXACT and not op.attr("broadcast"):
-        return _EXACT[op.op_type](*operands)
+    if op.op_type in EXACT_FUNCTIONS and not op.attr("broadcast"):
+        return EXACT_FUNCTIONS[op.op_type](*operands)
     if op.op_type == "Cast" and dtype.isbuiltin == 1:
         return operands[0].astype(dtype)
     if op.op_type == "ConstantOfShape":
@@ -141,8 +144,7 @@ def _with_onnxruntime(op: Operation, operands: Operands) -> list[Array] | None:
         [onnx.helper.make_tensor_value_info(name, dtype_of(x), x.shape) for name, x in given.items()],
         [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name],
     )
-    opsets = [onnx.helper.make_opsetid(*entry) for entry in op.analysis.model.opset_imports.items()]
-    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    model = onnx.helper.make_model(graph, opset_imports=opset_imports(op), ir_version=_IR_VERSION)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxmend.analysis.dims import Dim
-from onnxmend.analysis.facts import MOST_ITEMS, Fact
+from onnxmend.analysis.facts import MOST_ITEMS, Fact, could_set_sizes_from_data
 from onnxmend.analysis.operation import Operation
 from onnxmend.model.signatures import schema_of
 
@@ -19,6 +19,11 @@ def standalone_proto(node: ir.Node) -> onnx.NodeProto:
     proto.output.extend(f"out{i}" if value.name != "" else "" for i, value in enumerate(node.outputs))
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
     return proto
+
+
+def opset_imports(op: Operation) -> list[onnx.OperatorSetIdProto]:
+    versions = op.analysis.model.opset_imports | {op.node.domain: op.opset}
+    return [onnx.helper.make_opsetid(*entry) for entry in versions.items()]
 
 
 def infer_with_onnx(op: Operation) -> list[Fact]:
@@ -37,10 +42,9 @@ def infer_with_onnx(op: Operation) -> list[Fact]:
         types[f"in{index}"] = onnx.helper.make_tensor_type_proto(int(fact.dtype or 0), shape)
         if fact.tensor is not None and (fact.size or 0) <= MOST_ITEMS:
             data[f"in{index}"] = onnx.numpy_helper.from_array(np.asarray(fact.value))
-    opsets = [onnx.helper.make_opsetid(*entry) for entry in op.analysis.model.opset_imports.items()]
     try:
         found = onnx.shape_inference.infer_node_outputs(
-            schema, standalone_proto(op.node), types, data, opset_imports=opsets
+            schema, standalone_proto(op.node), types, data, opset_imports=opset_imports(op)
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         return unknown
@@ -60,7 +64,8 @@ def _fact(op: Operation, proto: onnx.TypeProto | None, sizes: dict[str, Dim]) ->
     shape = tuple(
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
-        else sizes.get(dim.dim_param) or op.unknown(*sizes.values())
+        else sizes.get(dim.dim_param)
+        or op.unknown(*sizes.values(), *filter(could_set_sizes_from_data, op.facts))
         for dim in tensor.shape.dim
     )
     return Fact(dtype, shape)

@@ -29,7 +29,7 @@ class Operation:
         self.node = node
         self.analysis = analysis
         self.op_type = node.op_type
-        self.opset = analysis.model.opset_imports.get(node.domain, 1)
+        self.opset = node.version or analysis.model.opset_imports.get(node.domain, 1)
         self.signature = signature_of(node.op_type, self.opset, node.domain)
 
     def attr(self, name: str, default: Any = None) -> Any:
@@ -111,7 +111,7 @@ class Operation:
 
     def unknown(self, *causes: Dim | Fact, low: Bound = 0, high: Bound = UNBOUNDED) -> Dim:
         """A size that follows from `causes` in a way that we cannot write down."""
-        from_data = any(
+        from_data = any(fact.hides_data for fact in self.facts) or any(
             cause.varies == Varies.WITH_DATA if isinstance(cause, Fact) else dims.is_data_dependent(cause)
             for cause in causes
         )

@@ -11,8 +11,13 @@ import onnx_ir as ir
 from onnxmend.model.signatures import NEWEST_OPSET, Attribute, Signature, signature_of
 from onnxmend.rewriting.signals import Decline, NeedsOpset
 
+# Before this, operators do not broadcast as every repair expects, and onnxruntime runs few of them.
+OLDEST_OPSET = 7
+
 
 def usable_signature(op_type: str, opset: int) -> Signature:
+    if opset < OLDEST_OPSET:
+        raise NeedsOpset(OLDEST_OPSET)
     signature = signature_of(op_type, opset)
     if signature is None or signature.deprecated:
         raise later_opset(op_type, opset, lambda later: not later.deprecated, f"ONNX has no {op_type}")

@@ -1,102 +1,185 @@
-"""Moving a model to another opset without changing what it computes."""
+"""Moving a model to another opset without changing what it computes.
+
+ONNX's schemas tell which parameters are attributes at each opset, their defaults, and the types that
+an operator takes. `opset_changes` has the rest.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from onnxmend.model.signatures import attribute_value, signature_of
-from onnxmend.rewriting.emitter import Emitter, Replacement, edit
-from onnxmend.rewriting.signals import Decline
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis import Mismatch, NotKnown
+from onnxmend.analysis.operation import normalise_axis
+from onnxmend.model.graphs import subgraphs
+from onnxmend.model.provenance import origin_of, rule_behind
+from onnxmend.model.signatures import Signature, attribute_value, schema_of, signature_of
+from onnxmend.rewriting import forms
+from onnxmend.rewriting.emitter import Emitter, Replacement
+from onnxmend.rewriting.opset_changes import ADAPTERS, BREAKS, NEW_VALUES, Move
+from onnxmend.rewriting.signals import Decline, NeedsOpset
 from onnxmend.rewriting.workspace import Site, Workspace
 
-_OLDEST_OPSET = 7
-_FIRST_IR_VERSION_FOR_OPSET = {9: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11}
+LOWEST_OPSET_TO_GO_DOWN_TO = 10
+# What changes in an operator after this is not known here.
+NEWEST_KNOWN_OPSET = 29
+
+_FIRST_IR_VERSION_FOR_OPSET = {7: 3, 9: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11}
+_FIRST_OPSET_WITH_NEGATIVE_AXES = 11
+
+Lowering = Callable[[Site, Emitter], Replacement]
 
 
-def convert_opset(work: Workspace, version: int) -> None:
-    """Raise the opset. On `Decline`, the model is as it was."""
-    old = work.opset
-    sites = [work.site(node) for node in work.nodes() if node.domain == ""]
-    if old < _OLDEST_OPSET and any(s.signature != signature_of(s.op_type, _OLDEST_OPSET) for s in sites):
-        raise Decline(f"the repair needs opset {version}, and opset {old} is too old to convert")
+def convert_opset(work: Workspace, version: int, otherwise: Lowering | None = None) -> None:
+    """Raise or lower the opset. On `Decline`, the model is as it was.
+
+    `otherwise` is tried on a node that has no form at that opset.
+    """
+    old, nodes = work.opset, [node for node in work.nodes() if node.domain == ""]
+    assert version >= (forms.OLDEST_OPSET if version > old else LOWEST_OPSET_TO_GO_DOWN_TO)
+    for node in nodes:
+        node.version = old  # the analysis goes on reading these in the old way
     work.model.opset_imports[""] = version
+    edits: list[Emitter] = []
+    try:
+        for site in map(work.site, nodes):
+            edits.append(Emitter(work, site, origin_of(site.node), rule_behind(site.node)))
+            _draft(site, edits[-1], otherwise)
+    except BaseException:
+        work.model.opset_imports[""] = old
+        for g in edits:
+            g.discard()
+        raise
+    finally:
+        for node in nodes:
+            node.version = None
+    # From the end, so that an edit which hands its operand through does so before that is replaced.
+    for g in reversed(edits):
+        g.commit()
     needed = (ir_version for opset, ir_version in _FIRST_IR_VERSION_FOR_OPSET.items() if opset <= version)
-    work.model.ir_version = max(work.model.ir_version, *needed, 0)
-    for site in sites:
-        changed = _MEANING_CHANGES.get(site.op_type)
-        adapt = changed[1] if changed and old < changed[0] <= version else _same_parameters
-        if adapt is not _same_parameters or _form_differs(site, version):
-            with edit(work, site, None) as g:
-                g.replace(site.node, adapt(site, g))
+    work.model.ir_version = max(work.model.ir_version, *needed)
 
 
-def _form_differs(site: Site, version: int) -> bool:
-    new = signature_of(site.op_type, version)
-    if new is None or site.signature is None:
-        return False
-    spellings = {formal.spelling for formal in new.attributes.values()}
-    return any(name not in spellings for name in site.node.attributes)
+def _draft(site: Site, g: Emitter, otherwise: Lowering | None) -> None:
+    obstacles = []
+    for way in filter(None, (_restated, otherwise)):
+        try:
+            if (replacement := way(site, g)) is not None:
+                g.replace(site.node, replacement)
+            return
+        except (Decline, NotKnown, Mismatch, NeedsOpset) as obstacle:
+            obstacles.append(obstacle)
+    first, origin = obstacles[0], origin_of(site.node)
+    reason = f"it needs opset {first.version}" if isinstance(first, NeedsOpset) else first
+    raise Decline(f"{site.op_type} '{origin.name}' has no exact form at opset {g.work.opset}: {reason}")
 
 
-def _parameters(site: Site) -> dict[str, Any]:
-    assert site.signature is not None
-    given = {
-        name: site.node.attributes.get(formal.spelling) for name, formal in site.signature.attributes.items()
+def _restated(site: Site, g: Emitter) -> Replacement | None:
+    """None if the node can stay as it is."""
+    old, new = site.signature, signature_of(site.op_type, g.work.opset)
+    if old is None:  # an operator of some runtime's own, in the standard domain
+        return ADAPTERS[site.op_type](Move(site, g, {})) if new is None and site.op_type in ADAPTERS else None
+    if new is not None and new.since == old.since:
+        return None
+    move = Move(site, g, _attributes(site, old, new))
+    _check_crossings(move, max(old.since, new.since if new else 0))
+    if site.op_type in ADAPTERS and (adapted := ADAPTERS[site.op_type](move)) is not None:
+        return adapted
+    new = forms.usable_signature(site.op_type, g.work.opset)
+    _check_types(site, new, g.work.opset)
+    if move.leaves(_FIRST_OPSET_WITH_NEGATIVE_AXES):
+        _count_axes_from_the_front(move)
+    parameters = {
+        name: given
+        for name, given in move.parameters.items()
+        if name in (*new.attributes, *new.inputs)
+        or name not in old.attributes
+        or given != old.attributes[name].default
     }
-    return {name: attribute_value(attribute) for name, attribute in given.items() if attribute is not None}
+    form = forms.lay_out(site.op_type, g.work.opset, site.node.inputs, parameters)
+    if len(site.node.inputs) <= new.max_inputs and _is_spelt_so(site, *form):
+        return None
+    assert not subgraphs(site.node), "control flow is spelt alike at every opset that is converted"
+    _check_precision(site, new)
+    results = g.multi(site.op_type, len(site.node.outputs), *g.inputs, **parameters)
+    if made := results[0].value.producer():
+        made.name = site.node.name
+    return results
 
 
-def _same_parameters(site: Site, g: Emitter) -> Replacement:
-    parameters = _parameters(site)
-    if site.op_type == "TopK":
-        parameters["k"] = [parameters["k"]]
-    if parameters.pop("spatial", 1) != 1:
-        raise Decline("BatchNormalization with spatial=0 has no later form")
-    return g.multi(site.op_type, len(site.node.outputs), *g.inputs, **parameters)
+def _attributes(site: Site, old: Signature, new: Signature | None) -> dict[str, Any]:
+    """Those that are given, and those whose default is about to change."""
+    found = {}
+    for name, formal in old.attributes.items():
+        if formal.spelling in site.node.attributes and name != "consumed_inputs":
+            found[name] = attribute_value(site.node.attributes[formal.spelling])
+        elif new and name in new.attributes and formal.default not in (None, new.attributes[name].default):
+            found[name] = formal.default
+    return found
 
 
-def _softmax(site: Site, g: Emitter) -> Replacement:
-    """Before opset 13, these work on all the axes from `axis` on, taken together."""
-    x, axis = g.input(), site.attr("axis")
-    if axis == -1 or (x.fact.rank is not None and axis == x.rank - 1):
-        return g.op(site.op_type, x, axis=axis)
-    return g.op(site.op_type, g.op("Flatten", x, axis=axis), axis=1).reshape(g.op("Shape", x))
+def _check_crossings(move: Move, newest: int) -> None:
+    op_type = move.site.op_type
+    if newest > NEWEST_KNOWN_OPSET:
+        raise Decline(f"what opset {newest} changed in it is not known here")
+    if op_type in BREAKS and (move.reaches(BREAKS[op_type]) or move.leaves(BREAKS[op_type])):
+        raise Decline(f"it was redefined at opset {BREAKS[op_type]}")
+    for (owner, name, value), since in NEW_VALUES.items():
+        if owner == op_type and move.parameters.get(name) == value and move.leaves(since):
+            raise NeedsOpset(since)
 
 
-def _resize(site: Site, g: Emitter) -> Replacement:
-    scales = g.input("scales")
-    if g.work.opset < 11:
-        return g.op("Resize", g.input(), scales=scales, mode=site.attr("mode"))
-    x, modes = g.input(), {"mode": site.attr("mode"), "coordinate_transformation_mode": "asymmetric"}
-    may_shrink = site.op_type == "Resize" and (scales.constant is None or (scales.constant < 1).any())
-    if site.attr("mode") == "nearest" and may_shrink:  # opset 10 rounds up where it shrinks
-        x = g.op("Resize", x, scales=g.minimum(scales, 1.0), nearest_mode="ceil", **modes)
-        scales = g.maximum(scales, 1.0)
-        if scales.constant is not None and (scales.constant == 1).all():
-            return x
-    return g.op("Resize", x, scales=scales, nearest_mode="floor", **modes)
+def _check_types(site: Site, new: Signature, opset: int) -> None:
+    schema = schema_of(site.op_type, opset)
+    assert schema is not None
+    spellings = {text for each in schema.type_constraints for text in each.allowed_type_strs}
+    kept = [(v, new.input_type(i)) for i, v in enumerate(site.node.inputs[: new.max_inputs]) if v is not None]
+    kept += [(value, new.output_type(index)) for index, value in enumerate(site.node.outputs) if value.name]
+    bound: dict[str, ir.DataType] = {}
+    for value, variable in kept:
+        fact = site.analysis[value]
+        if fact.kind != "tensor":
+            if not any(text.startswith(fact.kind[:3]) for text in spellings):
+                raise Decline(f"it works on a {fact.kind}")
+        elif fact.dtype is not None and new.allowed_types[variable]:
+            differs = bound.setdefault(variable, fact.dtype) != fact.dtype and not subgraphs(site.node)
+            if differs or fact.dtype not in new.allowed_types[variable]:
+                raise Decline(f"it works on {fact.dtype.name.lower()}")
 
 
-def _image_scaler(site: Site, g: Emitter) -> Replacement:
-    """Every parser has this, but onnxruntime withdrew it at opset 10."""
-    x = g.input()
-    return x * site.attr("scale", 1.0) + g.const(site.attr("bias", [0.0]), x.dtype).unsqueeze(1, 2)
+def _check_precision(site: Site, new: Signature) -> None:
+    """A float attribute is a float32."""
+    for name, formal in new.attributes.items():
+        value = site.constant(name) if formal.type == ir.AttributeType.FLOAT else None
+        if value is not None and not np.array_equal(value.astype(np.float32), value):
+            raise Decline(f"its {name} is not a float32")
 
 
-def _grid_sample(site: Site, g: Emitter) -> Replacement:
-    return g.again(g.inputs, mode=site.attr("mode").removeprefix("bi"))
+def _count_axes_from_the_front(move: Move) -> None:
+    site = move.site
+    for name in ("axis", "axes"):
+        given = site.ints(name)
+        if given and min(given) < 0:
+            rank = len((site.result() if site.op_type == "Unsqueeze" else site.fact()).dims)
+            axes = [normalise_axis(axis, rank) for axis in given]
+            move.parameters[name] = axes if name == "axes" else axes[0]
 
 
-# The opset at which an operator's meaning or defaults changed, and how to keep the earlier one.
-_MEANING_CHANGES: dict[str, tuple[int, Callable[[Site, Emitter], Replacement]]] = {
-    "GridSample": (20, _grid_sample),
-    "Hardmax": (13, _softmax),
-    "ImageScaler": (10, _image_scaler),
-    "LogSoftmax": (13, _softmax),
-    "Resize": (11, _resize),
-    "RoiAlign": (16, lambda site, g: g.again(g.inputs, coordinate_transformation_mode="output_half_pixel")),
-    "Scatter": (11, lambda site, g: g.op("ScatterElements", *g.inputs, axis=site.attr("axis"))),
-    "Softmax": (13, _softmax),
-    "Upsample": (10, _resize),
-}
+def _is_spelt_so(site: Site, inputs: list[Any], attributes: dict[str, Any]) -> bool:
+    node = site.node
+    given = list(node.inputs)
+    while given and given[-1] is None:
+        given.pop()
+    return (
+        len(inputs) == len(given)
+        and all(new is old for new, old in zip(inputs, given, strict=True))
+        and attributes.keys() == node.attributes.keys()
+        and all(_is_same(attribute_value(node.attributes[name]), value) for name, value in attributes.items())
+    )
+
+
+def _is_same(left: Any, right: Any) -> bool:
+    return isinstance(left, np.ndarray) or bool(left == right)  # no adapter changes a tensor

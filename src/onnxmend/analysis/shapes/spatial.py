@@ -15,7 +15,7 @@ from onnxmend.analysis.shapes.table import agreed, as_size, require_rank, shape_
 _FLOAT32 = np.dtype(np.float32)
 
 
-def _window(op: Operation, kernel: Sequence[Dim]) -> list[tuple[Dim, int, int, int]]:
+def windows(op: Operation, kernel: Sequence[Dim]) -> list[tuple[Dim, int, int, int]]:
     """Reach, stride and both pads, for each spatial axis."""
     rank = len(kernel)
     pads = op.attr("pads") if op.attr("auto_pad", "NOTSET") in ("NOTSET", "") else None
@@ -32,7 +32,7 @@ def slide(op: Operation, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> list[Di
     if same and pooling and (op.attr("ceil_mode") or set(op.attr("dilations") or [1]) != {1}):
         return [op.unknown(size) for size in sizes]  # onnxruntime departs from the specification here
     result = []
-    for size, (reach, stride, before, after) in zip(sizes, _window(op, kernel), strict=True):
+    for size, (reach, stride, before, after) in zip(sizes, windows(op, kernel), strict=True):
         room = size + before + after - reach
         if same:
             result.append(dims.ceil_div(size, stride))
@@ -72,7 +72,7 @@ def conv_transpose(op: Operation) -> Dims:
         return batch, per_group * op.attr("group"), *op.attr("output_shape")[-len(sizes) :]
     extras = op.attr("output_padding") or [0] * len(sizes)
     result = []
-    for size, extra, (reach, stride, before, after) in zip(sizes, extras, _window(op, kernel), strict=True):
+    for size, extra, (reach, stride, before, after) in zip(sizes, extras, windows(op, kernel), strict=True):
         full = (size - 1) * stride + reach + extra
         if not op.attr("auto_pad").startswith("SAME"):
             result.append(as_size(op, full - before - after))
@@ -99,8 +99,8 @@ def max_unpool(op: Operation) -> Dims:
     if op.optional(2):
         return tuple(as_size(op, size) for size in op.sizes(2))
     batch, channels, *sizes = op.fact().dims
-    windows = zip(sizes, _window(op, op.attr("kernel_shape")), strict=True)
-    return batch, channels, *((n - 1) * stride + reach - a - b for n, (reach, stride, a, b) in windows)
+    axes = zip(sizes, windows(op, op.attr("kernel_shape")), strict=True)
+    return batch, channels, *((n - 1) * stride + reach - a - b for n, (reach, stride, a, b) in axes)
 
 
 @shape_of("Resize Upsample")
