@@ -123,6 +123,11 @@ def findings(model, target="rtx", profile=None, rule=None):
     return [each for each in found if rule in (None, each.rule)]
 
 
+def severities(model, rule, *targets, profile=None):
+    """How grave a rule's first finding is on each target, or None where it has none."""
+    return [next((each.severity for each in findings(model, t, profile, rule)), None) for t in targets]
+
+
 def repaired(model, target="rtx", profile=None, wishes=None):
     """The repair converges on a valid model in which no rule finds a blocker."""
     work = workspace(model, target, profile, wishes)

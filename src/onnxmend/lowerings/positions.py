@@ -89,6 +89,10 @@ def element(vector: Tensor, index: int) -> Size:
     return vector.cast(ir.DataType.INT64).gather(index)
 
 
+def listed(vector: Tensor) -> list[Size]:
+    return [element(vector, index) for index in range(length_of(vector))]
+
+
 def larger(g: Emitter, left: Size, right: Size) -> Size:
     if proven_at_most(left, right):
         return right
@@ -122,16 +126,16 @@ def by_axis(g: Emitter, axes: Tensor, values: Tensor, rank: int, default: int) -
         given = {int(axis) % rank: element(values, index) for index, axis in enumerate(known.ravel())}
         return [given.get(axis, default) for axis in range(rank)]
     axes, values = from_front(g, axes, rank), values.cast(ir.DataType.INT64)
-    listed: list[Size] = [default] * rank
+    every: list[Size] = [default] * rank
     for index in range(length_of(axes)):
         axis, value = axes.gather(index), values.gather(index)
-        listed = [g.where(axis.equals(each), value, old) for each, old in enumerate(listed)]
-    return listed
+        every = [g.where(axis.equals(each), value, old) for each, old in enumerate(every)]
+    return every
 
 
 def length_of(vector: Tensor) -> int:
     if vector.fact.size is None:
-        raise NotKnown("the length of an operand that lists axes is not known")
+        raise NotKnown("the length of an operand that lists axes or sizes is not known")
     return vector.fact.size
 
 

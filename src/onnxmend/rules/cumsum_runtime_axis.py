@@ -2,7 +2,8 @@
 
 ## Why it fails
 
-Up to 10.7 the parser stops with `Axis input for CumSum must be an initializer`.
+Up to 10.7 the parser stops with `Axis input for CumSum must be an initializer`. Later releases take
+a computed axis, but not one that varies: `'axis' value must be a build time constant`.
 
 ## The repair
 
@@ -12,19 +13,20 @@ is selected, which multiplies the work by the rank.
 
 from __future__ import annotations
 
+from onnxmend.analysis import Varies
 from onnxmend.lowerings import lower
 from onnxmend.rewriting import Fault, NodeRule, Site
 
 
 def find(site: Site) -> Fault | None:
-    if (
-        not site.target.supports("CumSum")
-        or site.target.has("cumsum-runtime-axis")
-        or not site.is_computed(1)
-    ):
+    if not site.target.supports("CumSum") or not site.is_computed(1):
+        return None
+    if site.fact(1).varies != Varies.NEVER:
+        return Fault("The axis of CumSum varies, and the target needs a constant.")
+    if site.target.has("cumsum-computed-axis"):
         return None
     return Fault(
-        "The axis of CumSum is computed, and the target needs a constant.", feature="cumsum-runtime-axis"
+        "The axis of CumSum is computed, and the target needs it stored.", feature="cumsum-computed-axis"
     )
 
 

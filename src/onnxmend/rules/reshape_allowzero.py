@@ -15,7 +15,7 @@ positions of the wanted shape.
 from __future__ import annotations
 
 from onnxmend.analysis import dims
-from onnxmend.lowerings.positions import element, flat_position, length_of, positions, proven_at_most
+from onnxmend.lowerings.positions import flat_position, listed, positions, proven_at_most
 from onnxmend.rewriting import Decline, Emitter, Fault, NodeRule, Replacement, Site
 
 _FIRST_OPSET = 14
@@ -42,8 +42,7 @@ def find(site: Site) -> Fault | None:
 def rewrite(site: Site, g: Emitter) -> Replacement:
     if not site.attr("allowzero"):
         return g.again(g.inputs, allowzero=0)
-    shape = g.input(1)
-    sizes = [element(shape, axis) for axis in range(length_of(shape))]
+    sizes = listed(g.input(1))
     if not all(proven_at_most(0, size) for size in sizes):
         raise Decline("one size may be 0 and another -1, which together have no meaning")
     coordinates = [positions(g, size, axis, len(sizes)) for axis, size in enumerate(sizes)]

@@ -20,7 +20,6 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Dim, dims
-from onnxmend.analysis.shapes.indexing import slice_windows
 from onnxmend.lowerings.slicing import Window, windows
 from onnxmend.rewriting import Decline, Emitter, Fault, NodeRule, Site, Tensor
 
@@ -40,9 +39,9 @@ def find(site: Site) -> Fault | None:
     if len(sizes) != len(shape) - 1:
         return None  # implicit-batch reports that
     wanted = [range(size) for size in sizes]
-    for axis, window in slice_windows(site).items():
-        if axis:
-            wanted[axis - 1] = wanted[axis - 1][slice(*window)]
+    for start, end, axis, step in _entries(site):
+        if place := axis % len(shape):
+            wanted[place - 1] = wanted[place - 1][start:end:step]
     read = _as_the_parser_reads(site, sizes)
     if read is None or site.result().dims[0] != shape[0]:
         return Fault(
@@ -68,14 +67,18 @@ def _is_readable(site: Site) -> bool:
     return given and site.is_computed(0) and site.fact("starts").dtype == ir.DataType.INT64
 
 
+def _entries(site: Site) -> list[tuple[int, int, int, int]]:
+    starts, ends, axes, steps = (site.ints(name) or [] for name in _WINDOW_OPERANDS)
+    return list(zip(starts, ends, axes, steps or [1] * len(starts), strict=True))
+
+
 def _as_the_parser_reads(site: Site, sizes: list[int]) -> list[range] | None:
     """The positions that it takes along each axis after the batch, or None where it gives up."""
     taken = [range(size) for size in sizes]
-    starts, ends, axes, steps = (site.ints(name) or [] for name in _WINDOW_OPERANDS)
-    for entry, (start, end, axis) in enumerate(zip(starts, ends, axes, strict=True)):
+    for entry, (start, end, axis, step) in enumerate(_entries(site)):
         if entry >= len(sizes):
             return None
-        size, step = sizes[entry], steps[entry] if steps else 1
+        size = sizes[entry]
         if start == 0 and end >= size and step == 1:
             continue
         if axis % (len(sizes) + 1) == 0:
