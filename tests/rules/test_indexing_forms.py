@@ -116,7 +116,7 @@ def test_one_hot_of_dynamic_depth():
         i=[0, -1],
         values=np.float32([0, 1]),
     )
-    assert_repairs(model, "onehot-runtime-depth", "8.6", profile=LENGTHS)
+    assert_repairs(model, "onehot-runtime-depth", profile=LENGTHS)
 
 
 def test_dynamic_eye_like():

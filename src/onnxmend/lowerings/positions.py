@@ -93,6 +93,14 @@ def listed(vector: Tensor) -> list[Size]:
     return [element(vector, index) for index in range(length_of(vector))]
 
 
+def only_element(x: Tensor) -> Size:
+    """An integer operand of one element, as a number where it is proven."""
+    items = x.fact.items
+    if items is not None and isinstance(items.item(), int):
+        return int(items.item())
+    return scalar(x).cast(ir.DataType.INT64)
+
+
 def larger(g: Emitter, left: Size, right: Size) -> Size:
     if proven_at_most(left, right):
         return right

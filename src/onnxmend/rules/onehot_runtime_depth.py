@@ -2,8 +2,8 @@
 
 ## Why it fails
 
-The layer needs a constant depth: `OneHot does not support dynamic depth input`. It comes from
-`one_hot(x, y.shape[1])` on a dynamic axis.
+The layer needs a constant depth: `OneHot does not support dynamic depth input`, or `Depth input of
+IOneHotLayer must be a build time constant`. It comes from `one_hot(x, y.shape[1])` on a dynamic axis.
 
 ## The repair
 
@@ -18,9 +18,7 @@ from onnxmend.rewriting import Fault, NodeRule, Site
 
 
 def find(site: Site) -> Fault | None:
-    if not site.target.supports("OneHot") or site.target.has("onehot-runtime-depth"):
-        return None
-    if site.fact("depth").varies == Varies.NEVER:
+    if not site.target.supports("OneHot") or site.fact("depth").varies == Varies.NEVER:
         return None
     return Fault("The depth of OneHot varies, and the target needs a constant.")
 

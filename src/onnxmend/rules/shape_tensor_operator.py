@@ -14,8 +14,9 @@ Any other gives `an IIOneHotLayer cannot be used to compute a shape tensor`, or 
 | GatherElements, GatherND | from 10.4 |
 | OneHot, as `repeat_interleave` exports; scatters, as `shape[i] = n` exports; all others | in TensorRT-RTX |
 
-TensorRT-RTX still fails on a Where of floats, a Where of rank above 1, a Slice whose window varies,
-and a Pad that fills with anything but zeros. Classic releases are taken to share the last three.
+TensorRT-RTX still fails on a Where or Mod of floats. It also fails on a Where of rank above 1, a
+Slice whose window varies, a Relu of integers and a Pad that fills with anything but zeros, and
+classic releases are taken to do the same.
 
 ## The repair
 

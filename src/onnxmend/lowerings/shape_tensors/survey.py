@@ -173,6 +173,6 @@ def _refused_form(site: Site, result: Fact) -> str | None:
         return "a Pad that fills with anything but zeros" if fill.value is None or fill.value.any() else None
     if site.op_type in ("Trilu", "Where") and (result.rank or 0) > 1:
         return f"a {site.op_type} of rank above 1" if site.target.has("shape-tensor-any-rank") else None
-    if site.op_type == "Where" and is_float(result) and not site.target.has("shape-tensor-select-float"):
-        return "a Where of floats"
-    return None
+    if site.op_type in ("Mod", "Where") and is_float(result) and result.varies != Varies.NEVER:
+        return None if site.target.has("shape-tensor-select-float") else f"a {site.op_type} of floats"
+    return "a Relu of integers" if site.op_type == "Relu" and not is_float(result) else None
