@@ -22,7 +22,7 @@ ANY: Range = (-UNBOUNDED, UNBOUNDED)
 
 _MOST_NODES_VISITED = 48
 _LARGEST_CONSTANT_READ = 1 << 20
-_KEEP_ELEMENTS = frozenset(
+KEEP_ELEMENTS = frozenset(
     """Compress Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze Tile
     Transpose Unsqueeze""".split()  # noqa: SIM905
 )
@@ -84,7 +84,7 @@ class _Search:
                 return 0, max(dims.high(op.fact().dims[op.axis()]) - 1, 0)
             case "NonZero":
                 return 0, max((dims.high(size) - 1 for size in op.fact().dims if size != 0), default=0)
-            case kind if kind in _KEEP_ELEMENTS or kind in ("Cast", "TopK"):
+            case kind if kind in KEEP_ELEMENTS or kind in ("Cast", "TopK"):
                 return self.of(op.operand(0))
             case "ReduceMax" | "ReduceMin" if all(dims.low(size) > 0 for size in op.fact().dims):
                 return self.of(op.operand(0))

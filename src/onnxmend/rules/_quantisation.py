@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import NotKnown
@@ -60,4 +61,4 @@ def is_int8_in_disguise(site: Site) -> bool:
 def _is_centred_uint8(site: Site) -> bool:
     zero = site.constant(2)
     is_constant = zero is not None and site.constant(1) is not None
-    return is_constant and site.fact(2).dtype == ir.DataType.UINT8 and bool((zero == _MIDDLE_OF_UINT8).all())
+    return is_constant and site.fact(2).dtype == ir.DataType.UINT8 and bool(np.all(zero == _MIDDLE_OF_UINT8))

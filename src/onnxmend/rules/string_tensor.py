@@ -22,16 +22,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Array
+from onnxmend.analysis.ranges import KEEP_ELEMENTS
 from onnxmend.lowerings.positions import from_front
 from onnxmend.model.graphs import is_used, values_of
 from onnxmend.rewriting import Decline, Emitter, Fault, ModelRule, Stage, Tensor, Workspace, edit
 from onnxmend.rules._labels import publish_labels
 
 # These only move or choose elements, so they can do so to positions instead.
-_MOVERS = frozenset(
-    """Concat Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze Tile
-    Transpose Unsqueeze Where""".split()  # noqa: SIM905
-)
+_MOVERS = KEEP_ELEMENTS | {"Cast", "Concat", "Where"}
 
 _ENCODE_OUTSIDE = "Turn the strings into numbers in your own code, and export the model from after that step."
 
@@ -76,20 +74,14 @@ class _Labels:
         if (table := g.work.analysis[value].value) is not None:
             return g.const(self._start_of(table) + np.arange(table.size).reshape(table.shape))
         node = value.producer()
-        if (
-            node is None
-            or node.domain
-            or node.op_type not in (*_MOVERS, "Cast")
-            or not _text_operands(g.work, node)
-        ):
+        operands = [] if node is None else _text_operands(g.work, node)
+        if node is None or node.domain or node.op_type not in _MOVERS or not operands:
             raise Decline(f"'{value.name}' is not picked from a constant table")
-        if (
-            node.op_type == "Gather"
-            and (table := g.work.site(node).fact().value) is not None
-            and table.ndim == 1
-        ):
-            return from_front(g, g.tensor(node.inputs[1]), table.size) + self._start_of(table)
-        moved = {each: self.positions(g, each) for each in _text_operands(g.work, node)}
+        site = g.work.site(node)
+        table, indices = site.fact().value, site.operand(1)
+        if node.op_type == "Gather" and table is not None and table.ndim == 1 and indices is not None:
+            return from_front(g, g.tensor(indices), table.size) + self._start_of(table)
+        moved = {each: self.positions(g, each) for each in operands}
         return next(iter(moved.values())) if node.op_type == "Cast" else g.replay([node], moved)(value)
 
     def _start_of(self, table: Array) -> int:

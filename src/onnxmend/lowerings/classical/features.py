@@ -47,7 +47,7 @@ def normalizer(site: Site, g: Emitter) -> Tensor:
 def binarizer(site: Site, g: Emitter) -> Tensor:
     x = g.input()
     real = x if x.dtype.is_floating_point() else x.cast(FLOAT)
-    return (real > site.attr("threshold")).cast(x.dtype)
+    return (real > float(site.attr("threshold"))).cast(x.dtype)
 
 
 @lowering("Imputer", domain=DOMAIN)

@@ -9,7 +9,7 @@ from onnxmend.lowerings.quantised.grid import Grid
 from onnxmend.lowerings.quantised.products import centred_operand
 from onnxmend.lowerings.quantised.steps import FLOAT, grid_at, narrowed, quantised, requantised, steps
 from onnxmend.lowerings.registry import lowering
-from onnxmend.rewriting import Emitter, Site, Tensor
+from onnxmend.rewriting import Emitter, Replacement, Site, Tensor
 
 _POOLING = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 _FIRST_OPSET_OF_ONE_AXIS_SOFTMAX = 13
@@ -93,7 +93,7 @@ def global_average_pool(site: Site, g: Emitter) -> Tensor:
 
 
 @lowering("QLinearAveragePool", domain=DOMAIN)
-def average_pool(site: Site, g: Emitter) -> Tensor:
+def average_pool(site: Site, g: Emitter) -> Replacement:
     window = {name: site.attr(name) for name in _POOLING if name in site.node.attributes}
     plane = site.fact().dims[1:-1] if site.attr("channels_last") else site.fact().dims[2:]
     if list(plane) == window["kernel_shape"] and _is_unpadded(site):

@@ -152,7 +152,7 @@ def qgemm(site: Site, g: Emitter) -> Tensor:
     left = left.transpose([1, 0]) if site.attr("transA") else left
     right = settled(right.transpose([1, 0])) if site.attr("transB") else right
     total = plus(matrix_product(left, right).in_float(), optional_steps(g, 6))
-    scale = grid_at(g, 1).scale * site.attr("alpha", 1.0) * grid_at(g, 4).scale
+    scale = grid_at(g, 1).scale * float(site.attr("alpha", 1.0)) * grid_at(g, 4).scale
     if site.optional(7) is None:
         return total * scale
     result = grid_at(g, 7)

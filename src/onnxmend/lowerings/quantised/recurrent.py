@@ -36,7 +36,7 @@ def _run(site: Site, g: Emitter, direction: int, is_reversed: bool) -> list[Tens
         return settled(operand.gather(direction))
 
     def weights(data: int, zero: int) -> Tensor:
-        return own(centred_operand(g, data, zero, lambda z: z.reshape([site.fact(data).dims[0], 1, -1])))
+        return own(centred_operand(g, data, zero, lambda z: z.reshape([z.size(0), 1, -1])))
 
     def in_running_order(sequence: Tensor) -> Tensor:
         return sequence.gather(x.size(0) - 1 - g.arange(x.size(0))) if is_reversed else sequence

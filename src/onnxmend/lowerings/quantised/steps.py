@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis.operation import Key
+from onnxmend.analysis.ranges import KEEP_ELEMENTS
 from onnxmend.lowerings.quantised.grid import Grid, quantiser_grid
 from onnxmend.rewriting import Decline, Emitter, Site, Tensor, edit
 
@@ -18,11 +19,10 @@ FLOAT = ir.DataType.FLOAT
 _HOLDS_STEPS = "onnxmend.holds_steps"
 
 # These only move or choose elements, so they do to steps in float32 what they do to the quantised type.
-_MOVERS = frozenset(
-    """Clip Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Max MaxPool Min Pad
-    ReduceMax ReduceMin Relu Reshape Resize Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze
-    Where""".split()  # noqa: SIM905
-)
+_MOVERS = KEEP_ELEMENTS | {
+    *("Concat", "DepthToSpace", "Pad", "Resize", "SpaceToDepth", "Where"),
+    *("Clip", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu"),
+}
 
 
 def steps(g: Emitter, key: Key) -> Tensor:
