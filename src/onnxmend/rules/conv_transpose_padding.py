@@ -39,7 +39,9 @@ def find(site: Site) -> Fault | None:
     if wanted is None:
         severity: Severity = "blocker" if site.attr("auto_pad") == "NOTSET" else "silent"
         return Fault("The target cannot meet output_shape when the input's size is dynamic.", severity)
-    read = _as_parsed(site) if site.target.has("conv-transpose-output-padding") else _as_parsed_of_old(site)
+    if not site.target.has("conv-transpose-output-padding"):
+        return _mishandled_of_old(site, wanted) or _beyond_the_layer(site, wanted)
+    read = _as_parsed(site, wanted)
     if read is None:
         return Fault("The target refuses this way to give the size of the output.")
     if read != wanted:
@@ -76,7 +78,7 @@ def _wanted(site: Site) -> _Ends | None:
     return cast(_Ends, trims(site, fixed, _kernel(site)))
 
 
-def _as_parsed(site: Site) -> _Ends | None:
+def _as_parsed(site: Site, wanted: _Ends) -> _Ends | None:
     """What the target cuts from each end, or None if it refuses."""
     kernel, auto_pad, asked = _kernel(site), site.attr("auto_pad"), site.attr("output_shape")
     axes, extras = Geometry.of(site, len(kernel)), site.attr("output_padding") or [0] * len(kernel)
@@ -87,7 +89,7 @@ def _as_parsed(site: Site) -> _Ends | None:
         return [(0, 0)] * len(kernel)
     if not asked:
         return [(each.before, each.after - extra) for each, extra in zip(axes, extras, strict=True)]
-    totals = [sum(ends) + extra for ends, extra in zip(_wanted(site) or [], extras, strict=True)]
+    totals = [sum(ends) + extra for ends, extra in zip(wanted, extras, strict=True)]
     if len(kernel) == 1 or min(totals) < -1:
         return None
     return [
@@ -96,15 +98,22 @@ def _as_parsed(site: Site) -> _Ends | None:
     ]
 
 
-def _as_parsed_of_old(site: Site) -> _Ends | None:
-    """`_as_parsed`, for the releases that do not take output_padding off the pads."""
-    extras, same = site.attr("output_padding"), site.attr("auto_pad").startswith("SAME")
+def _mishandled_of_old(site: Site, wanted: _Ends) -> Fault | None:
+    """On the releases that do not take output_padding off the far pads."""
+    feature, extras = "conv-transpose-output-padding", site.attr("output_padding")
     keeps_pads = site.target.has("conv-transpose-keeps-pads")
-    if site.attr("output_shape") or (same and not keeps_pads):
+    if site.attr("output_shape") or (site.attr("auto_pad").startswith("SAME") and not keeps_pads):
+        return Fault("The target cannot work out pads from the size of the output.", feature=feature)
+    if not extras:
         return None
-    if extras and not keeps_pads:
-        return [(each.before, 0) for each in Geometry.of(site, len(extras))]
-    return [] if any(extras or []) else _as_parsed(site)  # appended zeros are like no cropping at all
+    if not keeps_pads:
+        lost = any(after != 0 for _, after in wanted)
+        return Fault("The target drops the far pads and output_padding.", "silent", feature) if lost else None
+    # Zeros are right only where no kernel reaches and there is no bias.
+    biased = site.operand(2) is not None
+    if any(extra and (biased or after != -extra) for extra, (_, after) in zip(extras, wanted, strict=True)):
+        return Fault("The target fills the output padding with zeros.", "silent", feature)
+    return None
 
 
 def _beyond_the_layer(site: Site, ends: _Ends) -> Fault | None:

@@ -10,7 +10,7 @@ from onnxmend.lowerings.image.windows import Geometry, Windows, slide
 from onnxmend.lowerings.positions import element
 from onnxmend.lowerings.registry import lowering
 from onnxmend.model.graphs import is_used
-from onnxmend.rewriting import Emitter, Replacement, Site, Size, Tensor
+from onnxmend.rewriting import Decline, Emitter, Replacement, Site, Size, Tensor
 
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 
@@ -87,7 +87,12 @@ def max_unpool(site: Site, g: Emitter) -> Tensor:
 
 
 def _windows(site: Site, g: Emitter) -> list[Windows]:
-    return slide(site, g, g.input().sizes[2:], site.attr("kernel_shape"))
+    every = slide(site, g, g.input().sizes[2:], site.attr("kernel_shape"))
+    if site.attr("auto_pad").startswith("SAME") and any(windows.dilation > 1 for windows in every):
+        raise Decline("onnxruntime and ONNX disagree on automatic pads for a dilated window")
+    if any(isinstance(windows.count, int) and windows.count < 1 for windows in every):
+        raise Decline("the window is larger than the padded input, and runtimes disagree on the result")
+    return every
 
 
 def _column_major(places: Tensor, lengths: Sequence[Size]) -> Tensor:
