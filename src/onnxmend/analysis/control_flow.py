@@ -12,7 +12,7 @@ from onnxmend.analysis import dims
 from onnxmend.analysis.dims import Dim
 from onnxmend.analysis.facts import Dims, Fact, NotKnown, Varies
 from onnxmend.analysis.operation import Operation, normalise_axis
-from onnxmend.analysis.shapes.table import agreed
+from onnxmend.analysis.shapes.table import agreed, one_of
 from onnxmend.analysis.symbolic import with_items
 
 
@@ -36,17 +36,11 @@ def join(op: Operation, facts: Sequence[Fact], chooser: Fact) -> Fact:
     dtype = next((fact.dtype for fact in facts if fact.dtype is not None), None)
     shape: Dims | None = None
     if first.rank is not None and all(fact.rank == first.rank for fact in facts):
-        shape = tuple(_either(op, column, chooser) for column in zip(*(f.dims for f in facts), strict=True))
+        shape = tuple(one_of(op, column, chooser) for column in zip(*(f.dims for f in facts), strict=True))
     joined = Fact(
         dtype, shape, max(chooser.varies, Varies.WITH_SHAPES, *(f.varies for f in facts)), kind=first.kind
     )
     return with_items(joined, None, op.node)
-
-
-def _either(op: Operation, sizes: Sequence[Dim], chooser: Fact) -> Dim:
-    if all(size == sizes[0] for size in sizes):
-        return sizes[0]
-    return op.unknown(chooser, *sizes, low=min(map(dims.low, sizes)), high=max(map(dims.high, sizes)))
 
 
 def loop_facts(op: Operation) -> list[Fact]:

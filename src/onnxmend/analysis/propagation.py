@@ -137,9 +137,9 @@ class Analysis:
         if not results or op.node in self.mismatches:
             return results
         small = all(fact.tensor is not None and fact.largest_size <= EAGER_ELEMENTS for fact in op.facts)
-        if small and results[0].varies == Varies.NEVER:
-            if computed := self._computed(op, results, EAGER_ELEMENTS):
-                return computed
+        is_constant = small and results[0].varies == Varies.NEVER
+        if is_constant and (computed := self._computed(op, results, EAGER_ELEMENTS)):
+            return computed
         try:
             followed: list[Array | None] = list(follow_items(op, results) or [])
         except (Mismatch, *_UNREADABLE):
@@ -199,10 +199,15 @@ def _varies(op: Operation) -> Varies:
 def _shape_may_follow_data(op: Operation) -> bool:
     """For a result whose rank is not known, and which so has no sizes to carry the mark."""
     results = [op.analysis[value] for body in subgraphs(op.node) for value in body.outputs]
-    return op.op_type in ("Compress", "Unique") or any(
-        fact.has_data_dependent_shape or any(member.has_data_dependent_shape for member in fact.members or ())
-        for fact in (*op.facts, *results)
-    ) or any(map(could_set_sizes_from_data, op.facts))
+    return (
+        op.op_type in ("Compress", "Unique")
+        or any(
+            fact.has_data_dependent_shape
+            or any(member.has_data_dependent_shape for member in fact.members or ())
+            for fact in (*op.facts, *results)
+        )
+        or any(map(could_set_sizes_from_data, op.facts))
+    )
 
 
 def _constant_facts(op: Operation) -> list[Fact]:

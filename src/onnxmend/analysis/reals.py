@@ -100,6 +100,8 @@ def _real(ends: list[Any], dtype: FloatType, from_data: bool, ratio: tuple[Dim, 
     exact_below = 2 ** (np.finfo(dtype).nmant + 1)
     if ratio and max(-dims.low(ratio[0]), dims.high(ratio[0]), ratio[1]) >= exact_below:
         ratio = None
+    if dtype == np.float16 and not (ratio and ratio[1] == 1):
+        return None  # runtimes keep more bits between float16 operators, so only whole numbers are certain
     return Real(min(rounded), max(rounded), from_data, ratio)
 
 

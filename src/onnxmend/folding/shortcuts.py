@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Mismatch, NotKnown, dims
@@ -35,7 +34,7 @@ def _unchanged_operand(site: Site) -> int | None:
         forwards = all(dims.low(step) > 0 for _, _, step in slice_windows(site).values())
         return 0 if forwards and _is_alike(site, 0) else None
     if site.op_type == "Pad":
-        return 0 if not np.any(site.ints("pads")) else None
+        return 0 if set(site.ints("pads") or ()) == {0} else None
     return 0 if site.op_type in _SHAPE_ONLY and _is_alike(site, 0) else None
 
 

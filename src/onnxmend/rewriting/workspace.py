@@ -130,7 +130,8 @@ class Workspace:
                 contents = ir.StringTensor(words, shape=ir.Shape(contents.shape))
             else:
                 contents = ir.Tensor(np.array(contents, order="C"))
-        value.const_value, value.type, value.shape = contents, ir.TensorType(contents.dtype), None
+        # Declared without a shape, it would make ONNX's inference take the axes of a Slice for left out.
+        value.const_value, value.type, value.shape = contents, ir.TensorType(contents.dtype), contents.shape
         self.model.graph.register_initializer(value)
         self.model.ir_version = max(self.model.ir_version, FIRST_IR_WITH_PLAIN_INITIALIZERS)
         self.analysis[value] = fact

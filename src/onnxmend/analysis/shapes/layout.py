@@ -7,7 +7,7 @@ from onnxmend.analysis.dims import Dim
 from onnxmend.analysis.facts import FLOAT_TYPES, Dims, NotKnown
 from onnxmend.analysis.operation import Mismatch, Operation
 from onnxmend.analysis.reals import Real
-from onnxmend.analysis.shapes.table import agreed, as_size, broadcast_shapes, shape_of, with_size
+from onnxmend.analysis.shapes.table import agreed, as_size, broadcast_shapes, one_of, shape_of, with_size
 
 
 def shape_slice(op: Operation) -> Dims:
@@ -63,16 +63,19 @@ def reshape(op: Operation) -> Dims:
         # Whatever the one open entry holds, the element count decides it, unless another size is 0.
         if wanted[open_axes[0]] == -1 or all(dims.low(size) > 0 for size in known):
             sizes[open_axes[0]] = _remaining_size(source, known)
-    elif source is not None and not open_axes:
-        if dims.differ(dims.product(source), dims.product(known)):
-            raise Mismatch(f"{list(source)} cannot be reshaped to {known}")
+    elif source is not None and not open_axes and dims.differ(dims.product(source), dims.product(known)):
+        raise Mismatch(f"{list(source)} cannot be reshaped to {known}")
     causes = [*(source or ()), *wanted]
-    most = op.fact().largest_size
-    return tuple(op.unknown(*causes, high=_most(most, known)) if size is None else size for size in sizes)
-
-
-def _most(elements: float, others: list[Dim]) -> float:
-    return elements if elements > 0 and all(dims.low(size) > 0 for size in others) else dims.UNBOUNDED
+    elements = op.fact().largest_size
+    most = elements if elements > 0 and all(dims.low(size) > 0 for size in known) else dims.UNBOUNDED
+    # Beside a size that comes out as 0, an entry can be anything that it says.
+    may_vanish = len(open_axes) > 1 and any(dims.low(size) <= 0 for size in source or ())
+    return tuple(
+        op.unknown(*causes, high=max(most, dims.high(entry)) if may_vanish else most)
+        if size is None
+        else size
+        for size, entry in zip(sizes, wanted, strict=True)
+    )
 
 
 def _reshape_entry(op: Operation, axis: int, entry: Dim) -> Dim | None:
@@ -177,9 +180,16 @@ def concat(op: Operation) -> Dims:
     axis = op.axis(1, rank=len(shapes[0]))
     length = sum((shape[axis] for shape in shapes), 0 if len(shapes) == len(op.facts) else op.unknown())
     # onnxruntime lets an operand with no elements along the axis have any other sizes.
-    binding = [shape for shape in shapes if shape[axis] != 0] or shapes[:1]
-    columns = zip(*binding, strict=True)
-    return tuple(length if index == axis else agreed(column) for index, column in enumerate(columns))
+    binding = [shape for shape in shapes if dims.low(shape[axis]) > 0]
+    possible = [shape for shape in shapes if shape[axis] != 0] or shapes[:1]
+
+    def size(column: Dims) -> Dim:
+        if binding:
+            return agreed(column)
+        return one_of(op, column) if len(shapes) == len(op.facts) else op.unknown(*column)
+
+    columns = zip(*(binding or possible), strict=True)
+    return tuple(length if index == axis else size(column) for index, column in enumerate(columns))
 
 
 def split_sizes(op: Operation) -> list[Dim]:

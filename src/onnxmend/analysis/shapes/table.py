@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from onnxmend.analysis import dims
 from onnxmend.analysis.dims import Dim
-from onnxmend.analysis.facts import Dims
+from onnxmend.analysis.facts import Dims, Fact
 from onnxmend.analysis.operation import Mismatch, Operation
 
 # A tuple is the shape of every output; a list gives one for each.
@@ -45,6 +45,18 @@ def agreed(sizes: Sequence[Dim]) -> Dim:
         if size != best and dims.differ(size, best):
             raise Mismatch(f"sizes {best} and {size} must be equal")
     return best
+
+
+def one_of(op: Operation, sizes: Sequence[Dim], *choosers: Fact) -> Dim:
+    """A size that is one of several."""
+    if all(size == sizes[0] for size in sizes):
+        return sizes[0]
+    return op.unknown(*choosers, *sizes, low=min(map(dims.low, sizes)), high=max(map(dims.high, sizes)))
+
+
+def require_rank(op: Operation, rank: int) -> None:
+    if op.fact().rank not in (None, rank):
+        raise Mismatch(f"{op.op_type} takes a tensor of rank {rank}, not {op.fact().rank}")
 
 
 def with_size(shape: Sequence[Dim], axis: int, size: Dim) -> Dims:
