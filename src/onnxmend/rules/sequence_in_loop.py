@@ -19,10 +19,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxmend.analysis import Varies, dims
-from onnxmend.lowerings.control.loop import Loop, Row, State, unroll
+from onnxmend.lowerings.control.loop import Loop, Row, State, unroll_because
 from onnxmend.lowerings.control.members import Slices, extended, from_stack, members_of
 from onnxmend.model.graphs import walk
-from onnxmend.rewriting import Decline, Emitter, Fault, NodeRule, Replacement, Site, Stage
+from onnxmend.rewriting import Emitter, Fault, NodeRule, Replacement, Site, Stage
 
 
 def find(site: Site) -> Fault | None:
@@ -47,15 +47,10 @@ def rewrite(site: Site, g: Emitter) -> Replacement:
         state: _appended(state) for state in loop.states if site.analysis[state.initial].kind != "tensor"
     }
     if not all(lists.values()):
-        why = "it does more with a sequence than append to it"
-    elif _picks_unlike_members(site) or not all(_are_alike(loop, values) for values in lists.values()):
-        why = "the members of its sequence are not proven to have one shape"
-    else:
-        return _as_scan_outputs(loop, g, lists)
-    try:
-        return unroll(site, g)
-    except Decline as reason:
-        raise Decline(f"{why}, and it cannot be unrolled because {reason}") from reason
+        return unroll_because(site, g, "it does more with a sequence than append to it")
+    if _picks_unlike_members(site) or not all(_are_alike(loop, values) for values in lists.values()):
+        return unroll_because(site, g, "the members of its sequence are not proven to have one shape")
+    return _as_scan_outputs(loop, g, lists)
 
 
 def _appended(state: State) -> list[ir.Value]:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Analysis, Dim, Fact, NotKnown, Operation, dims
-from onnxmend.analysis.shapes.elementwise import BROADCASTING, UNARY
+from onnxmend.analysis.lanes import ELEMENTWISE
 from onnxmend.analysis.supposing import (
     RESHAPING,
     SizeTest,
@@ -18,8 +18,6 @@ from onnxmend.analysis.supposing import (
     supposing,
 )
 from onnxmend.model.graphs import dependencies, walk
-
-_ELEMENTWISE = frozenset({*UNARY.split(), *BROADCASTING.split(), "Clip"})
 
 
 @dataclass
@@ -166,7 +164,7 @@ def _layout(op: Operation) -> list[tuple[Dim, ...]] | None:
     if op.op_type in RESHAPING:
         return []
     shapes = [fact.dims for fact in op.facts]
-    if op.op_type in _ELEMENTWISE:
+    if op.op_type in ELEMENTWISE:
         rank = max(map(len, shapes))
         columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
         return [column for column in columns if set(column) != {1}]

@@ -17,7 +17,7 @@ from onnxmend.folding.control_flow import body_size, unroll_loop
 from onnxmend.lowerings.positions import scalar
 from onnxmend.lowerings.registry import lowering
 from onnxmend.model.graphs import dependencies, is_used, walk
-from onnxmend.rewriting import Emitter, Replacement, Site, Tensor
+from onnxmend.rewriting import Decline, Emitter, Replacement, Site, Size, Tensor
 from onnxmend.rewriting.drafting import Restate, plain_copy
 
 MOST_UNROLLED_TRIPS = 512
@@ -121,6 +121,15 @@ class Loop:
 
         return g.loop(g.optional(0), self.initial(g), body, self.condition(g))
 
+    def counted(self, g: Emitter, trips: Size) -> list[Tensor]:
+        """Like `rebuilt`, with a trip count in place of the condition."""
+
+        def body(iteration: Tensor, carried: list[Tensor]) -> tuple[None, list[Tensor]]:
+            step = self.step(g, iteration, carried)
+            return None, step.carried + step.rows
+
+        return g.loop(trips, self.initial(g), body)
+
     def condition(self, g: Emitter) -> Tensor | None:
         given = g.optional(1)
         return None if given is None else scalar(given)
@@ -142,10 +151,14 @@ class Loop:
         return {condition: true} | {state.argument: g.tensor(state.initial) for state in self.fixed}
 
 
-def most_unrolled_trips(site: Site) -> int:
-    return min(MOST_UNROLLED_TRIPS, MOST_UNROLLED_NODES // max(1, body_size(site)))
-
-
 @lowering("Loop")
 def unroll(site: Site, g: Emitter) -> list[Tensor]:
-    return unroll_loop(site, g, most_unrolled_trips(site))
+    return unroll_loop(site, g, min(MOST_UNROLLED_TRIPS, MOST_UNROLLED_NODES // max(1, body_size(site))))
+
+
+def unroll_because(site: Site, g: Emitter, why: str) -> list[Tensor]:
+    """The last resort of a repair, which says both reasons if it fails too."""
+    try:
+        return unroll(site, g)
+    except Decline as reason:
+        raise Decline(f"{why}, and the Loop cannot be unrolled because {reason}") from reason
