@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from onnxmend.analysis import Varies
 from onnxmend.lowerings.function_body import expand_function_body, has_function_body
 from onnxmend.rewriting import Decline, Emitter, Replacement, Site
 
 Lowering = Callable[[Site, Emitter], Replacement]
+_Function = TypeVar("_Function", bound=Lowering)
 
 LOWERINGS: dict[tuple[str, str], Lowering] = {}
 
 
-def lowering(*op_types: str, domain: str = "") -> Callable[[Lowering], Lowering]:
+def lowering(*op_types: str, domain: str = "") -> Callable[[_Function], _Function]:
     """Register the way to do without these operators altogether."""
 
-    def register(function: Lowering) -> Lowering:
+    def register(function: _Function) -> _Function:
         for op_type in op_types:
             assert (domain, op_type) not in LOWERINGS, f"{op_type} has two lowerings"
             LOWERINGS[domain, op_type] = function
