@@ -27,6 +27,20 @@ def test_unpooling_by_indices(target):
     assert_mended((model, {"x": IMAGE.round()}), "pool-indices", target)
 
 
+def test_unpooling_needs_no_scatter_where_windows_do_not_overlap():
+    model = parse(
+        """m (float[2,2,7,9] x) => (float[2,2,7,9] y) {
+            largest, indices = MaxPool<kernel_shape=[2,2], strides=[2,3]>(x)
+            changed = Sin(largest)
+            y = MaxUnpool<kernel_shape=[2,2], strides=[2,3]>(changed, indices, shape)
+        }""",
+        shape=np.int64([2, 2, 7, 9]),
+    )
+    case = model, {"x": floats(2, 2, 7, 9).round()}
+    assert verdicts(case, "unpool-without-scatter", "8.0 8.2") == ["blocker", None]
+    assert_mended(case, "unpool-without-scatter", "7.1")
+
+
 def test_unused_indices_are_dropped():
     model = parse("m (float[1,2,6,6] x) => (float[1,2,5,5] y) { y, unused = MaxPool<kernel_shape=[2,2]>(x) }")
     assert op_types(assert_mended((model, {"x": IMAGE}), "pool-indices", "8.2")) == ["MaxPool"]

@@ -54,7 +54,7 @@ def rewrite(site: Site, g: Emitter) -> Replacement:
 def _axes(site: Site) -> list[tuple[Dim, int, Geometry]]:
     kernel = site.attr("kernel_shape")
     axes = zip(site.fact().dims[2:], kernel, Geometry.of(site, len(kernel)), strict=True)
-    return [(length, (size - 1) * each.dilation + 1, each) for length, size, each in axes]
+    return [(length, each.reach(size), each) for length, size, each in axes]
 
 
 def _overhang(length: Dim, reach: int, each: Geometry) -> int:

@@ -75,15 +75,19 @@ def global_lp_pool(site: Site, g: Emitter) -> Tensor:
 @lowering("MaxUnpool")
 def max_unpool(site: Site, g: Emitter) -> Tensor:
     """The indices count through the whole output, as they do in onnxruntime."""
-    x, shape, kernel = g.input(), g.optional(2), site.attr("kernel_shape")
-    sizes = x.sizes
-    if shape is not None:
-        sizes = [element(shape, axis) for axis in range(x.rank)]
-    else:
-        for axis, (size, each) in enumerate(zip(kernel, Geometry.of(site, len(kernel)), strict=True), 2):
-            sizes[axis] = (sizes[axis] - 1) * each.stride + (size - each.before - each.after)
+    x, sizes = g.input(), unpooled_sizes(site, g)
     blank = g.full([g.product(sizes)], 0, x.dtype)
     return g.op("ScatterElements", blank, g.input(1).reshape([-1]), x.reshape([-1]), axis=0).reshape(sizes)
+
+
+def unpooled_sizes(site: Site, g: Emitter) -> list[Size]:
+    shape, kernel = g.optional(2), site.attr("kernel_shape")
+    if shape is not None:
+        return [element(shape, axis) for axis in range(len(kernel) + 2)]
+    sizes = g.input().sizes
+    for axis, (size, each) in enumerate(zip(kernel, Geometry.of(site, len(kernel)), strict=True), 2):
+        sizes[axis] = (sizes[axis] - 1) * each.stride + (size - each.before - each.after)
+    return sizes
 
 
 def _windows(site: Site, g: Emitter) -> list[Windows]:

@@ -4,8 +4,8 @@ The arithmetic is float32 and in onnxruntime's order, so that ties in `nearest` 
 Lengths may be run-time tensors, and may differ from row to row if they broadcast with `outputs`:
 
     how = Interpolation("linear", "pytorch_half_pixel")
-    stretch = Stretch(28, heights)                      # heights: [rows, 1]
-    position = how.positions(stretch, outputs)          # outputs: [rows, n] or [n]
+    stretch = Stretch(28, heights)                          # heights: [rows, 1]
+    position = how.positions(stretch, outputs)              # outputs: [rows, n] or [n]
     resized = how.matrix(stretch, position, 28) @ images    # [rows, n, 28] @ [rows, 28, width]
 """
 

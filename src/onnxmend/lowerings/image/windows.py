@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from onnxmend.lowerings.image.sampling import along
 from onnxmend.lowerings.positions import smaller
 from onnxmend.rewriting import Emitter, Site, Size, Tensor
+
+_Length = TypeVar("_Length", int, Size)
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Geometry:
     before: int
     after: int
 
-    def reach(self, kernel: Size) -> Size:
+    def reach(self, kernel: _Length) -> _Length:
         """How much of the axis one window spans."""
         return (kernel - 1) * self.dilation + 1
 
