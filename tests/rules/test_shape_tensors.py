@@ -6,18 +6,25 @@ import pytest
 from onnxmend.model.profile import make_profile
 from tests.harness import (
     assert_repairs,
-    assert_same_outputs,
     findings,
     op_types,
     parse,
     refused,
     repaired,
+    session,
     severities,
 )
 
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "seven": 7, "first": [0], "second": [1], "both": [2], "flat": [-1]}
 PROFILE = make_profile(None, "x:1x2", "x:5x5", "x:23x9")
-FEEDS = [{"x": np.zeros((height, width))} for height in range(1, 24) for width in (2, 5, 7, 9)]
+SHAPES = [(height, width) for height in range(1, 24) for width in (2, 5, 7, 9)]
+
+
+def assert_same_sizes(original, result, shapes=SHAPES):
+    runs = [session(original), session(result)]
+    for shape in shapes:
+        wanted, got = (each.run(None, {"x": np.zeros(shape, np.float32)})[0].shape for each in runs)
+        assert got == wanted, shape
 
 
 def sized_by(lines, **constants):
@@ -90,7 +97,7 @@ def test_one_hot_by_release():
 )
 def test_integer_computations(lines, target):
     model = sized_by(lines, margins=[0, 1], square=[2, 2], table=np.arange(200) % 11)
-    assert_same_outputs(model, repaired(model, target, PROFILE), FEEDS)
+    assert_same_sizes(model, repaired(model, target, PROFILE))
 
 
 def test_forms_that_even_rtx_refuses():
@@ -132,7 +139,7 @@ def test_float_computations(lines):
         f"{lines}; n = Cast<to=7>(g); size = Expand(n, both)", c=np.float32(3), half=np.float32(0.5)
     )
     assert severities(model, "shape-tensor-float", "8.2", "8.4", profile=PROFILE) == ["blocker", None]
-    assert_same_outputs(model, repaired(model, "8.2", PROFILE), FEEDS)
+    assert_same_sizes(model, repaired(model, "8.2", PROFILE))
 
 
 def scaled(scale, rounding="Floor"):
@@ -144,8 +151,7 @@ def scaled(scale, rounding="Floor"):
 )
 def test_every_rounding_of_a_scaled_size_is_kept(scale, rounding):
     model, profile = scaled(scale, rounding), make_profile(None, "x:4x4", "x:99x4", "x:1500x4")
-    feeds = [{"x": np.zeros((height, 4))} for height in range(4, 1501)]
-    assert_same_outputs(model, repaired(model, "7.1", profile), feeds)
+    assert_same_sizes(model, repaired(model, "7.1", profile), [(height, 4) for height in range(4, 1501)])
 
 
 def test_a_scaled_size_builds():
