@@ -32,12 +32,12 @@ def range_(site: Site, g: Emitter) -> Tensor:
 
 @lowering("Affine")
 def affine(site: Site, g: Emitter) -> Tensor:
-    return scaled(g.input(), site.attr("alpha", 1.0)) + site.attr("beta", 0.0)
+    return scaled(g.input(), site.attr("alpha", 1.0)) + float(site.attr("beta", 0.0))
 
 
 @lowering("Scale")
 def scale(site: Site, g: Emitter) -> Tensor:
-    return g.input() * site.attr("scale", 1.0)
+    return scaled(g.input(), site.attr("scale", 1.0))
 
 
 @lowering("Crop")
