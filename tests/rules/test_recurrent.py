@@ -11,6 +11,7 @@ from tests.harness import (
     findings,
     one_node,
     op_types,
+    parse,
     repaired,
     run,
 )
@@ -144,3 +145,14 @@ def test_a_missing_hidden_size_is_filled_in():
     model, _ = layer("GRU")
     del model.graph.node[0].attribute[:]
     assert_same_outputs(usual, repaired(model), [feed])
+
+
+def test_the_small_gru_on_which_the_builder_hangs():
+    check("gru-builder-hang", *layer("GRU", "B", batch=1), rtx_rejects=False)
+    assert not findings(layer("GRU", "B", batch=1, linear_before_reset=1)[0], rule="gru-builder-hang")
+
+
+def test_an_input_cast_from_half_precision():
+    weights = {name: np.full((1, 2, 2), 0.3, np.float32) for name in "wr"}
+    graph = "m (float16[5,3,2] x) => (float[5,1,3,2] y) { c = Cast<to=1>(x) y = RNN<hidden_size=2>(c, w, r) }"
+    assert_repairs(parse(graph, **weights), "recurrent-cast-input")
