@@ -12,7 +12,7 @@ from onnxmend.analysis import Array, Fact, NotKnown, Varies
 from onnxmend.analysis.control_flow import truth_of
 from onnxmend.folding.control_flow import body_size, settle_if, unroll_loop
 from onnxmend.folding.shortcuts import passed_through
-from onnxmend.model.graphs import is_used, remove_dead_code, remove_node, subgraphs
+from onnxmend.model.graphs import is_used, remove_dead_code, remove_node, subgraphs, walk
 from onnxmend.rewriting import Decline, Site, Workspace, edit
 from onnxmend.rewriting.workspace import QUANTISERS
 
@@ -51,7 +51,8 @@ class _Folder:
         while pending:
             node = pending.popleft()
             site = self.work.site(node)
-            for body in subgraphs(node):
+            # At every depth, since unrolling copies the nodes of nested bodies and not their initializers.
+            for body in [each for inner in walk([node]) for each in subgraphs(inner)]:
                 self._hoist_initializers(body)
             if node.domain == "" and node.op_type == "If" and (taken := truth_of(site.fact())) is not None:
                 pending.extendleft(reversed(settle_if(site, taken, RULE)))

@@ -1,0 +1,1 @@
+from tests.bounding.support import hostile  # noqa: F401

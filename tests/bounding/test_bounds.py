@@ -1,0 +1,130 @@
+"""Which bounds are proven, what is said of the others, and what is refused."""
+
+import numpy as np
+import pytest
+
+import onnxmend
+from onnxmend.model.profile import make_profile
+from onnxmend.rewriting import Wishes
+from tests.bounding.support import assert_same, assert_static, model_of, output_names, read
+from tests.harness import build, findings, one_node, op_types, refused, repaired
+
+SELECT = "m (float[SIZE] x) => (float[?] y) { m = Greater(x, zero) [pick] i = NonZero(m) t = Transpose(i) y = GatherND(x, t) }"
+
+
+def positives(size, count):
+    return {
+        "x": np.random.default_rng(count).permutation(
+            np.where(np.arange(size) < count, 1, -1) * np.arange(1, size + 1)
+        )
+    }
+
+
+@pytest.mark.parametrize("target", ["rtx", "8.2", "7.1"])
+@pytest.mark.parametrize("size", [1, 9, 1024, 1025, 4096, 5000])
+def test_a_mask_of_any_length(size, target):
+    model = model_of(SELECT.replace("SIZE", str(size)))
+    result = repaired(model, target)
+    assert output_names(result) == ["y", "y_count"]
+    assert_same(model, result, [positives(size, count) for count in (0, 1, size // 3, size)])
+
+
+def test_the_bound_of_a_dynamic_input_is_its_largest_size():
+    model, profile = model_of(SELECT.replace("SIZE", "n")), make_profile(None, "x:1", None, "x:40")
+    result = repaired(model, profile=profile)
+    assert_static(result, profile)
+    assert_same(model, result, [positives(1, 1), positives(7, 3), positives(40, 40)])
+    assert build(result, profile).status == "built"
+    assert "--max-shapes" in refused(model)[0].refusal
+
+
+@pytest.mark.parametrize("bounds", [{"pick": 3}, 3])
+def test_a_bound_of_the_user_is_reported_and_watched(bounds):
+    report = onnxmend.fix(model_of(SELECT.replace("SIZE", "9")), target="8.2", bounds=bounds, builder=False)
+    assert report.overflow_output == "overflow"
+    assert any("at most 3" in note and "--bound" in note for note in report.notes)
+    assert [read(report.model, positives(9, count))[1] for count in (0, 3, 4)] == [False, False, True]
+    assert read(report.model, positives(9, 3))[0]["y"].shape == (3,)
+
+
+def test_a_bound_that_names_no_node_is_said_to_have_no_effect():
+    report = onnxmend.fix(
+        model_of(SELECT.replace("SIZE", "9")), target="8.2", bounds={"other": 3}, builder=False
+    )
+    assert any("other" in note and "no effect" in note for note in report.notes)
+
+
+RANGE = "m (float[40] x) => (int64[?] y) { COUNT y = Range(c0, n, c1) }"
+
+
+def test_a_sum_of_flags_proves_its_own_bound():
+    model = model_of(
+        RANGE.replace("COUNT", "m = Greater(x, zero) f = Cast<to=7>(m) n = ReduceSum<keepdims=0>(f)")
+    )
+    assert not [each for each in findings(model, "8.6") if each.blocks]
+    result = repaired(model, "8.2")
+    assert output_names(result) == ["y", "y_count"]
+    assert_same(model, result, [positives(40, count) for count in (0, 5, 40)])
+
+
+def test_a_size_read_from_the_data_has_an_assumed_bound():
+    model = model_of(RANGE.replace("COUNT", "top = ReduceMax<keepdims=0>(x) n = Cast<to=7>(top)"))
+    result = repaired(model, "8.2")
+    assert_same(model, result, [{"x": np.full(40, top)} for top in (-4, 7, 1024)])
+    assert read(result, {"x": np.full(40, 1025)})[1]
+
+
+def test_an_integer_input_may_set_a_shape():
+    model = model_of("m (int64 n) => (int64[?] y) { y = Range(c0, n, c1) }")
+    assert not findings(model, "8.2", rule="computed-size")
+
+
+def test_a_float_input_that_sets_a_scale_is_refused_by_name():
+    model = model_of(
+        'm (float[1,1,4,4] x, float[4] ratio) => (float[?,?,?,?] y) { y = Resize(x, "", ratio) }'
+    )
+    assert any("'ratio'" in each.message for each in refused(model))
+
+
+def test_an_operator_that_cannot_be_masked_is_refused_by_name():
+    model = model_of(
+        """m (float[1,1,9] x, bool[9] m) => (float[1,1,?] y) {
+        c = Compress<axis=2>(x, m)  [pool] y = AveragePool<kernel_shape=[2], pads=[1,1], ceil_mode=1>(c) }"""
+    )
+    assert any("'pool'" in each.refusal for each in refused(model))
+
+
+def test_a_taken_name_is_not_reused():
+    model = model_of(SELECT.replace("SIZE", "9").replace("i =", "y_count =").replace("(i)", "(y_count)"))
+    assert_same(model, repaired(model), [positives(9, 4)])
+
+
+def test_an_overflow_in_a_branch_that_is_not_taken_does_not_count():
+    model = model_of(
+        """m (float[40] x) => (int64[?] y) { top = ReduceMax<keepdims=0>(x)  n = Cast<to=7>(top)  c = Less(n, c9)
+        y = If(c) <then_branch = a () => (int64[?] p) { p = Range(c0, n, c1) },
+                   else_branch = b () => (int64[?] q) { q = Identity(v1) }> }"""
+    )
+    assert_same(model, repaired(model, "8.2"), [{"x": np.full(40, top)} for top in (3, 5000)])
+
+
+@pytest.mark.parametrize("target", ["rtx", "8.2", "10.3"])
+@pytest.mark.parametrize("seed", range(6))
+def test_unique_with_all_its_outputs(seed, target):
+    rng = np.random.default_rng(seed)
+    shape, axis = [((14,), None), ((3, 4), None), ((9, 2), 0), ((2, 7), -1), ((6, 2, 2), 0), ((1,), None)][
+        seed
+    ]
+    x = rng.integers(-1, 2, shape).astype([np.float32, np.int64][seed % 2])
+    attributes = {"sorted": seed // 2 % 2} | ({} if axis is None else {"axis": axis})
+    model, feed = one_node("Unique", x, outputs=4, **attributes)
+    feeds = [feed, {"x0": x * 0}, {"x0": -np.arange(x.size).reshape(shape)}]
+    assert_same(model, repaired(model, target), feeds)
+
+
+def test_compress_becomes_the_native_selection_where_there_is_one():
+    model, feed = one_node("Compress", np.float32([[1, 2], [3, 4], [5, 6]]), np.array([False, True]), axis=0)
+    result = repaired(model, "8.6")
+    assert "NonZero" in op_types(result) and output_names(result) == ["y0"]
+    assert_same(model, result, [feed])
+    assert output_names(repaired(model, "8.6", wishes=Wishes(static=True))) == ["y0", "y0_count"]
