@@ -153,6 +153,28 @@ def test_tree_classifier_of_two_classes(transform, signed, base):
     check("TreeEnsembleClassifier", features(rng, 0), **forest(rng, "class", 1, signed=signed), **options)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("trees", [10, 30, 50, 100])
+def test_tied_votes_fall_as_when_they_are_added_in_turn(trees, classes):
+    """Each tree is a stump on a feature of its own, and each row splits the trees evenly."""
+    stumps, rng = np.arange(trees), np.random.default_rng(0)
+    attributes = {
+        "nodes_treeids": np.repeat(stumps, 3),
+        "nodes_nodeids": [0, 1, 2] * trees,
+        "nodes_featureids": np.repeat(stumps, 3),
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"] * trees,
+        "nodes_values": [0.5] * 3 * trees,
+        "nodes_truenodeids": [1, 0, 0] * trees,
+        "nodes_falsenodeids": [2, 0, 0] * trees,
+        "class_treeids": np.repeat(stumps, 2),
+        "class_nodeids": [1, 2] * trees,
+        "class_ids": [0, 2 * (classes - 2)] * trees,
+        "class_weights": [1 / trees, (classes - 2) / trees] * trees,
+    }
+    x = rng.permuted(np.tile(stumps % 2, (40, 1)), axis=1).astype(F)
+    check("TreeEnsembleClassifier", x, outputs=2, classlabels_int64s=range(classes), **attributes)
+
+
 def ensemble(modes, successors, **attributes):
     """One tree, whose test `i` passes to the leaf `i` and fails to `successors[i]`, or to a last leaf."""
     count = len(modes)

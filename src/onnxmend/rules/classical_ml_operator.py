@@ -16,7 +16,7 @@ The operator is computed from standard ones, as onnxruntime computes it.
 | Support vector machines | Products, and a Loop for probabilities | RBF: 2^28 rows x vectors x features. |
 | Tree ensembles | Four Gathers for each level, for all trees at once | 128 levels; 2^26 nodes x targets. |
 
-Trees are added up in the engine's order, so a row on which two classes tie may get the other label.
+Where a forest's votes tie, the first class wins, in whatever order the engine adds them up.
 Where the original would stop with an error, as for an unknown category with `zeros=0`, an engine
 cannot. The transforms `PROBIT` and `SOFTMAX_ZERO` are refused, as are forms on which runtimes differ.
 """

@@ -1,4 +1,4 @@
-"""Steer around onnxruntime's uint8-by-int8 kernels, which saturate on some CPUs."""
+"""Steer around onnxruntime's kernels that depend on the CPU: some saturate, and some go by its cores."""
 
 from __future__ import annotations
 
@@ -21,6 +21,14 @@ _PRODUCTS: dict[str, tuple[int | None, int, int]] = {
 }
 # Further weights and their zero point, which have the type of the first.
 _MORE_OPERANDS = {"DynamicQuantizeLSTM": (2, 11)}
+
+# These share their work out among threads in ways that change the result.
+_THREAD_DEPENDENT = frozenset({"DynamicQuantizeLSTM", "TreeEnsembleClassifier"})
+
+
+def threads_for(model: ir.Model) -> int:
+    """1 where the result depends on the number of threads, and otherwise 0 for onnxruntime's own choice."""
+    return int(any(node.op_type in _THREAD_DEPENDENT for node in model.graph.all_nodes()))
 
 
 def has_inexact_products(model: ir.Model) -> bool:

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnxmend.errors import OnnxmendError
 from onnxmend.isolation import ChildFailed, ChildTimedOut, Worker
 from onnxmend.model.save import write_model
-from onnxmend.verification import runtime
+from onnxmend.verification import kernels, runtime
 from onnxmend.verification.interface import Feed
 
 Outputs = dict[str, Any]
@@ -48,9 +48,9 @@ class Runner:
         write_model(model, path)
         return path
 
-    def load(self, path: Path) -> None:
+    def load(self, path: Path, threads: int = 0) -> None:
         with _explained():
-            self._worker.call(runtime.load, str(path))
+            self._worker.call(runtime.load, str(path), threads)
 
     def run(self, path: Path, feed: Feed) -> Outputs:
         with _explained():
@@ -60,6 +60,7 @@ class Runner:
         """Run an edited model, and leave nothing of it in memory or on the disk."""
         path = self.write(model)
         try:
+            self.load(path, kernels.threads_for(model))
             return [self.run(path, feed) for feed in feeds]
         finally:
             with _explained():

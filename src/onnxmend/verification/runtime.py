@@ -13,11 +13,13 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 _sessions: dict[str, Any] = {}
 
 
-def load(path: str) -> None:
+def load(path: str, threads: int = 0) -> None:
+    """0 threads means one for each core."""
     if path in _sessions:
         return
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Two sessions take turns, so neither may sit on memory or cores while it waits.
     options.enable_cpu_mem_arena = False

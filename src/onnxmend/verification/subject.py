@@ -26,8 +26,9 @@ class Subject:
 
     def load(self, forgiving: bool = False) -> None:
         """`forgiving` overlooks faults of the file that do not change what it computes."""
+        threads = kernels.threads_for(self.model)
         try:
-            self.runner.load(self._path)
+            self.runner.load(self._path, threads)
         except CannotRun as error:
             if not forgiving or isinstance(error, TooSlow):
                 raise
@@ -35,7 +36,7 @@ class Subject:
             if not self.is_shifted:
                 return
         self._path = self.runner.write(self.copy())
-        self.runner.load(self._path)
+        self.runner.load(self._path, threads)
 
     def copy(self) -> ir.Model:
         """A copy to edit, which shares the weights."""

@@ -57,6 +57,11 @@ class Forest:
         self.features[node], self.thresholds[node] = feature, threshold
         self.successors[node] = [ways[outcome not in passing] for outcome in _OUTCOMES]
 
+    @property
+    def votes_only_in_favour(self) -> bool:
+        """As a random forest does, and boosted trees do not."""
+        return all(weight >= 0 for _, _, weight in self.votes)
+
     def always_reaches(self, marked: Array) -> bool:
         """Whether, for each column of a table by node, some tree has it marked at all of its leaves."""
         table = np.array(self.successors)

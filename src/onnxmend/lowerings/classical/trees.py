@@ -30,6 +30,8 @@ _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
+_FLOAT_BITS = 24
+
 
 @lowering("TreeEnsemble", domain=DOMAIN)
 def tree_ensemble(site: Site, g: Emitter) -> Tensor:
@@ -54,7 +56,9 @@ def tree_ensemble_classifier(site: Site, g: Emitter) -> Replacement:
         return _two_classes(site, g, forest)
     ballot = _Ballot(g, forest, classes)
     scores = _plus_base(site, ballot.total("SUM"))
-    candidates = scores if _numbers(site, "base_values") else ballot.where_voted(scores, -math.inf)
+    candidates = scores
+    if not _numbers(site, "base_values"):
+        candidates = ballot.where_voted(ballot.tally() if forest.votes_only_in_favour else scores, -math.inf)
     return label_of(g, best(candidates)), transformed(scores, site.attr("post_transform")).cast(FLOAT)
 
 
@@ -62,13 +66,15 @@ def _two_classes(site: Site, g: Emitter, forest: Forest) -> Replacement:
     """Converters write one score, for the second class: a probability, or a margin if it can be negative."""
     transform = site.attr("post_transform")
     is_one_score = {target for _, target, _ in forest.votes} == {0} and len(_numbers(site, "base_values")) < 2
-    is_probability = all(weight >= 0 for _, _, weight in forest.votes)
+    is_probability = forest.votes_only_in_favour
     transforms = ("NONE",) if is_probability else ("NONE", "LOGISTIC")
     if not is_one_score or len(class_labels(site)) != 2 or transform not in transforms:
         raise Decline("its two classes are scored in a way on which runtimes differ")
-    score = _plus_base(site, _Ballot(g, forest, 1).total("SUM"))
+    ballot = _Ballot(g, forest, 1)
+    score = _plus_base(site, ballot.total("SUM"))
     if is_probability:
-        return label_of(g, (score > 0.5).squeeze(1)), complements(score).cast(FLOAT)
+        is_second = score > 0.5 if _numbers(site, "base_values") else ballot.has_majority()
+        return label_of(g, is_second.squeeze(1)), complements(score).cast(FLOAT)
     return label_of(g, (score > 0.0).squeeze(1)), transformed(opposites(score), transform).cast(FLOAT)
 
 
@@ -99,6 +105,26 @@ class _Ballot:
             return self.where_voted(self._votes(self._weights, -math.inf).max(1), 0.0)
         total = self._votes(self._weights, 0.0).sum(1)
         return total / len(self._forest.roots) if aggregate == "AVERAGE" else total
+
+    def tally(self) -> Tensor:
+        """The sum, to choose a label by. Equal votes, which are common, tie in any order of adding."""
+        return self._votes(self._on_grid(self._weights), 0.0).sum(1)
+
+    def has_majority(self) -> Tensor:
+        """Whether the sum passes a half. With half of the full votes, it goes as adding them in turn does."""
+        full = np.nanmax(self._weights).astype(self._dtype.numpy())
+        too_few = np.count_nonzero(np.cumsum(np.full(len(self._forest.roots), full)) <= 0.5)
+        vote = self._on_grid(np.array(full, np.float64))
+        return self.tally() > float(np.clip(0.5, too_few * vote, (too_few + 1) * vote - self._unit))
+
+    @cached_property
+    def _unit(self) -> float:
+        """The finest step in whose multiples float32 adds up one vote from each tree without rounding."""
+        _, exponent = math.frexp(len(self._forest.roots) * np.nanmax(self._weights))
+        return math.ldexp(1, exponent - _FLOAT_BITS)
+
+    def _on_grid(self, weights: Array) -> Array:
+        return np.asarray(np.floor(weights / self._unit) * self._unit)
 
     def where_voted(self, scores: Tensor, otherwise: float) -> Tensor:
         """A target that none of a row's leaves names has no score."""
