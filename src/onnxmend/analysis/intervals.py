@@ -109,7 +109,9 @@ def _from_operands(op: Operation, visit: Callable[[ir.Value], Interval]) -> Inte
 def _clipped(op: Operation, visit: Callable[[ir.Value], Interval]) -> Interval:
     def operand(key: int | str) -> Interval | None:
         value, fact = op.operand(key), op.optional(key)
-        return visit(value) if value is not None else fact and _from_contents(fact)
+        if value is not None:
+            return visit(value)
+        return None if fact is None else _from_contents(fact)
 
     found = operand(0) or interval_of_type(None)
     for key, op_type in (("min", "Max"), ("max", "Min")):

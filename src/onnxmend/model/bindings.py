@@ -44,7 +44,7 @@ def complete_profile(model: ir.Model, given: Profile) -> dict[str, ShapeRange]:
             raise InputError(
                 f"This model was repaired for '{name}' from {ends} only: start from the original."
             )
-    return {name: span for name in inputs if (span := given.get(name) or recorded.get(name))}
+    return {name: found for name in inputs if (found := given.get(name) or recorded.get(name))}
 
 
 def pinned_axes(model: ir.Model, profile: Profile) -> dict[str, list[int]]:

@@ -71,7 +71,7 @@ def signature_of(op_type: str, opset: int, domain: str = "") -> Signature | None
         },
         attributes={
             _ONE_NAME.get((op_type, name), name): Attribute(
-                name, ir.AttributeType(formal.type.value), _default(formal.default_value)
+                name, ir.AttributeType(int(formal.type)), _default(formal.default_value)
             )
             for name, formal in schema.attributes.items()
         },

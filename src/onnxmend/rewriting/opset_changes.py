@@ -97,7 +97,9 @@ def _image_scaler(move: Move) -> Replacement | None:
     if not move.reaches(10):
         return None
     x, site = move.g.input(), move.site
-    return x * site.attr("scale", 1.0) + move.g.const(site.attr("bias", [0.0]), x.dtype).unsqueeze(1, 2)
+    return x * float(site.attr("scale", 1.0)) + move.g.const(site.attr("bias", [0.0]), x.dtype).unsqueeze(
+        1, 2
+    )
 
 
 @adapts("AveragePool LpPool MaxPool")
@@ -105,7 +107,7 @@ def _pool(move: Move) -> None:
     """Only from opset 22 does ONNX say that a window may not start in the far padding."""
     site = move.site
     axes = windows(site, site.attr("kernel_shape")) if move.leaves(22) and site.attr("ceil_mode") else []
-    if any(after + stride > reach for reach, stride, _, after in axes):
+    if not all(dims.at_most(after + stride, reach) for reach, stride, _, after in axes):
         raise Decline("its last window may start in the padding")
 
 

@@ -131,7 +131,8 @@ class Workspace:
             else:
                 contents = ir.Tensor(np.array(contents, order="C"))
         # Declared without a shape, it would make ONNX's inference take the axes of a Slice for left out.
-        value.const_value, value.type, value.shape = contents, ir.TensorType(contents.dtype), contents.shape
+        value.const_value, value.type = contents, ir.TensorType(contents.dtype)
+        value.shape = ir.Shape(contents.shape.numpy())
         self.model.graph.register_initializer(value)
         self.model.ir_version = max(self.model.ir_version, FIRST_IR_WITH_PLAIN_INITIALIZERS)
         self.analysis[value] = fact
