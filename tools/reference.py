@@ -75,10 +75,11 @@ def _operator_page() -> list[str]:
         "# Operators and features by release",
         "[Targets](targets.md) explains the data and its degrees of firmness.",
         "## Operators",
-        "A release has an operator if its parser imports some form of it; the features below say which forms. "
-        "No release has an operator that is missing here. A lowering computes an operator from plainer ones "
-        "where the target lacks it: *own* is onnxmend's, and *function body* is ONNX's definition, which also "
-        "serves operators that are not listed. Under *Rules* are those written for that operator.",
+        "A release has an operator if its parser imports some form of it; the features below say which "
+        "forms. No release has an operator that is missing here. A lowering computes an operator from "
+        "plainer ones where the target lacks it: *own* is onnxmend's, and *function body* is ONNX's "
+        "definition, which also serves operators that are not listed. Under *Rules* are those written for "
+        "that operator.",
         _table(
             ("Operator", "TensorRT", "RTX", "Lowering", "Rules"),
             ((*row, _rules_for(row[0])) for row in operators),

@@ -9,7 +9,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxmend.analysis import Mismatch, NotKnown
-from onnxmend.findings import BLOCKING, Finding
+from onnxmend.findings import BLOCKING, FOLDED_AWAY, Finding
 from onnxmend.folding import fold
 from onnxmend.model.graphs import is_used, remove_dead_code, walk
 from onnxmend.model.normal_form import separate_value_names, sort_nodes
@@ -24,8 +24,6 @@ from onnxmend.rewriting.signals import NeedsOpset
 MOST_ROUNDS = 64
 _LONGEST_CHAIN = 24
 _CHAIN = "onnxmend.chain"
-
-_FOLDED_AWAY = "Folding constants, or another repair, removed the cause."
 
 
 def repair(
@@ -189,7 +187,7 @@ class _Repair:
             if key in self.applied:
                 results.append(replace(each, status="repaired"))
             elif each.severity in BLOCKING:
-                results.append(replace(each, status="repaired", remedy=_FOLDED_AWAY))
+                results.append(replace(each, status="repaired", remedy=FOLDED_AWAY))
         return results + [replace(each, status="refused") if each.blocks else each for each in remaining]
 
 

@@ -9,6 +9,7 @@ Severity = Literal["blocker", "silent", "unknown", "warning"]
 Status = Literal["open", "repaired", "refused"]
 
 BLOCKING: tuple[Severity, ...] = ("blocker", "silent")
+FOLDED_AWAY = "Folding constants, or another repair, removed the cause."
 
 
 @dataclass(frozen=True)

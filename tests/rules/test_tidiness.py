@@ -242,9 +242,8 @@ def test_an_input_of_no_known_rank_is_refused():
 
 
 def suggested_profile(finding):
-    words = shlex.split(finding.advice[finding.advice.index("--min-shapes") :])
+    words = shlex.split(finding.message[finding.message.index("--min-shapes") :])
     assert words[::2] == ["--min-shapes", "--opt-shapes", "--max-shapes"]
-    assert finding.message.endswith(finding.advice[finding.advice.index("--min-shapes") :])
     return make_profile(None, *words[1::2])
 
 

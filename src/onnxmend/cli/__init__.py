@@ -15,7 +15,14 @@ from onnxmend.cli import build, check, fix, inspect, targets, verify
 from onnxmend.cli.exits import run
 
 
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order in which they are needed."""
+        return list(self.commands)
+
+
 @click.group(
+    cls=_Group,
     commands=[each.command for each in (check, fix, verify, build, inspect, targets)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 ready or repaired, 1 blocked or not repairable, 2 bad input or usage.",

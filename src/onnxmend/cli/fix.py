@@ -62,7 +62,7 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
 @options.as_json
 @options.verbose
 def command(model: str, output: str | None, as_json: bool, verbose: bool, **keywords: Any) -> int:
-    """Repair a model, show that it computes the same, and build it where possible."""
+    """Repair a model, verify the result, and build it where possible."""
     if output is None:
         output = str(Path(model).parent / f"{Path(model).stem}.repaired.onnx")
     with progress_line() as progress:

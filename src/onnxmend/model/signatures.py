@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import onnx_ir as ir
@@ -71,7 +71,7 @@ def signature_of(op_type: str, opset: int, domain: str = "") -> Signature | None
         },
         attributes={
             _ONE_NAME.get((op_type, name), name): Attribute(
-                name, ir.AttributeType(int(formal.type)), _default(formal.default_value)
+                name, ir.AttributeType[cast(Any, formal.type).name], _default(formal.default_value)
             )
             for name, formal in schema.attributes.items()
         },

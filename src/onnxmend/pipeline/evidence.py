@@ -89,7 +89,7 @@ def builder_findings(evidence: BuildEvidence, work: Workspace) -> list[Finding]:
 
 
 def error_findings(result: BuildResult, work: Workspace, severity: Severity = "blocker") -> list[Finding]:
-    findings = []
+    findings: list[Finding] = []
     for error in result.errors:
         node = blamed_node(error, work)
         message = f"{result.builder.name}: {error.message}" if result.status == "rejected" else error.message
@@ -109,7 +109,7 @@ def blamed_node(error: BuildError, work: Workspace) -> ir.Node | None:
 def _why_not(builder: Builder, work: Workspace, only_the_target: bool) -> str:
     """Why a builder that is not the target would show nothing about this model."""
     if only_the_target:
-        return f"{builder.name} {builder.version} is not the target, so it cannot confirm these findings."
+        return "No other builder can confirm it."
     target = work.target
     try:
         work.target = resolve_target("rtx" if builder.is_rtx else builder.version)

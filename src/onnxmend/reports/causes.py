@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import TypeVar, get_args
 
 from rich.cells import cell_len
 
-from onnxmend.findings import Finding, Severity
+from onnxmend.findings import FOLDED_AWAY, Finding, Severity
 from onnxmend.reports.page import Page, Style
 from onnxmend.reports.wording import counted, listed, sentence
 from onnxmend.targets.versions import parse_version
@@ -18,8 +19,17 @@ K = TypeVar("K", bound=Hashable)
 
 _FEW = 3
 _MOST_CULPRITS = 12
+_SHORTEST_NAME = 16
+_SHAPE_FLAGS = re.compile(r" (?=--(?:min|opt|max)-shapes \S*:\d)")
 _OPERATOR = "\0"
 _STYLES: dict[str, Style] = {"repaired": "good", "unknown": "caution", "warning": "caution"}
+
+
+class _Detail(enum.IntEnum):
+    NAME = enum.auto()
+    REASON = enum.auto()
+    REMEDY = enum.auto()
+    ALL = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,13 @@ class Cause:
     @property
     def label(self) -> str:
         return self.first.severity if self.first.status == "open" else self.first.status
+
+    @property
+    def needs_the_user(self) -> bool:
+        """Whether it blocks and `fix` cannot help, or it hands the user flags to pass."""
+        first = self.first
+        is_stuck = first.blocks and (first.status == "refused" or not first.remedy)
+        return is_stuck or bool(_SHAPE_FLAGS.search(first.message))
 
     @property
     def nodes(self) -> list[str]:
@@ -56,37 +73,69 @@ def causes_of(findings: Iterable[Finding]) -> list[Cause]:
     return sorted((Cause(tuple(group)) for group in _grouped(findings, fate).values()), key=urgency)
 
 
-def show_causes(page: Page, findings: Iterable[Finding], verbose: bool) -> None:
+def show_causes(page: Page, findings: Iterable[Finding], verbose: bool, lines_after: int = 0) -> None:
+    """In as much detail as leaves `lines_after` on the screen. What the user must act on is never cut."""
+    causes = causes_of(findings)
     page.gap()
-    for cause in causes_of(findings):
-        _show(page, cause, verbose)
+    details = [_Detail.ALL if verbose else _Detail.REMEDY] * len(causes)
+    if not verbose and _height(page, causes, details) > page.lines_left - lines_after:
+        details = [_Detail.REMEDY if each.needs_the_user else _Detail.REASON for each in causes]
+        for index in reversed(range(len(causes))):  # the least urgent go first
+            too_long = _height(page, causes, details) + 1 > page.lines_left - lines_after
+            if too_long and not causes[index].needs_the_user:
+                details[index] = _Detail.NAME
+    for cause, detail in zip(causes, details, strict=True):
+        _show(page, cause, detail)
+    if min(details, default=_Detail.ALL) < _Detail.REMEDY:
+        page.say("--verbose shows every node, and what is done about each cause.", style="faint")
 
 
-def _show(page: Page, cause: Cause, verbose: bool) -> None:
-    first, nodes = cause.first, cause.nodes
-    title = first.rule + (f", {counted(len(nodes), 'place')}" if len(nodes) > 1 else "")
+def _height(page: Page, causes: Sequence[Cause], details: Sequence[_Detail]) -> int:
+    draft = Page(page.width)
+    for cause, detail in zip(causes, details, strict=True):
+        _show(draft, cause, detail)
+    return len(draft.text().splitlines())
+
+
+def _show(page: Page, cause: Cause, detail: _Detail) -> None:
     label, style = f"{cause.label:9}", _STYLES.get(cause.label, "bad")
-    if verbose:
-        page.say(title, label=label, style=style)
+    if detail == _Detail.ALL:
+        places = f", {counted(len(cause.nodes), 'place')}" if len(cause.nodes) > 1 else ""
+        page.say(cause.first.rule + places, label=label, style=style)
         for group in _grouped(cause.findings, lambda each: (each.message, each.lifted_in)).values():
-            page.say(f"{sentence(group[0].message)} {_lifted(group)}", indent=2)
+            _explain(page, [group[0].message, _lifted(group)])
             page.code(_distinct(map(_place, group)), indent=4)
-        explanation = []
     else:
-        shown = (
-            _MOST_CULPRITS if first.status == "refused" else _fitting(nodes, page.width - len(label + title))
-        )
-        names = _named(cause) if first.status == "refused" else nodes
-        page.say(f"{title}: {listed(names, shown)}" if nodes else title, label=label, style=style, keep=names)
-        explanation = [*_reasons(cause.findings), _lifted(cause.findings)]
-    page.say(" ".join(filter(None, [*explanation, *_way_forward(cause, verbose)])), indent=2)
-    if not verbose and (source := next(filter(None, (f.source_line for f in cause.findings)), None)):
+        title = cause.first.rule + _lifted_briefly(cause.findings)
+        if cause.needs_the_user and cause.first.blocks:
+            names, shown = _named(cause), _MOST_CULPRITS
+        else:
+            names, shown = _fitting(cause.nodes, page.width - len(f"{label}{title}: "))
+        page.say(f"{title}: {listed(names, shown)}" if names else title, label=label, style=style, keep=names)
+    if detail in (_Detail.REASON, _Detail.REMEDY):
+        _explain(page, _reasons(cause.findings))
+    if detail == _Detail.REMEDY and (
+        source := next(filter(None, (f.source_line for f in cause.findings)), None)
+    ):
         page.say(source, label="From ", indent=2)
+    if detail >= _Detail.REMEDY:
+        _explain(page, _way_forward(cause, detail == _Detail.ALL))
 
 
-def _fitting(nodes: Sequence[str], room: int) -> int:
-    """How many names fit on the line. One is shown whatever its length."""
-    return next((n for n in range(_FEW, 1, -1) if cell_len(listed(nodes, n)) + 2 <= room), 1)
+def _explain(page: Page, sentences: Sequence[str]) -> None:
+    """Shape flags at the end are for copying, and so get lines of their own."""
+    text, *flags = _SHAPE_FLAGS.split(" ".join(map(sentence, filter(None, sentences))))
+    page.say(text + ":" * bool(flags), indent=2)
+    page.words([flag.removesuffix(".") for flag in flags], indent=4)
+
+
+def _fitting(nodes: Sequence[str], room: int) -> tuple[list[str], int]:
+    """The names, and how many of them fit on the line. One that is too long by itself loses its start."""
+    for shown in range(_FEW, 0, -1):
+        if cell_len(listed(nodes, shown)) <= room:
+            return list(nodes), shown
+    kept = max(room - len(listed(["...", *nodes[1:]], 1)), _SHORTEST_NAME)
+    return [f"...{nodes[0][-kept:]}" if len(nodes[0]) > kept else nodes[0], *nodes[1:]], 1
 
 
 def _named(cause: Cause) -> list[str]:
@@ -123,23 +172,20 @@ def _merged(group: Sequence[Finding], text: str) -> str:
 def _reasons(findings: Sequence[Finding]) -> list[str]:
     forms = list(_grouped(findings, lambda each: _form(each.message, each)).values())
     reasons = [_merged(group, group[0].message) for group in forms[:_FEW]]
-    return reasons + ([f"(--verbose shows {len(forms) - _FEW} more.)"] if len(forms) > _FEW else [])
+    return reasons + ([f"--verbose shows {len(forms) - _FEW} more."] if len(forms) > _FEW else [])
 
 
 def _lifted(findings: Sequence[Finding]) -> str:
-    by_release = _grouped(findings, lambda each: each.lifted_in)
-    releases = sorted(filter(None, by_release), key=parse_version)
-    if not releases:
+    """For findings that one release lifts."""
+    return f"Lifted in {findings[0].lifted_in}." if findings[0].lifted_in else ""
+
+
+def _lifted_briefly(findings: Sequence[Finding]) -> str:
+    releases = {each.lifted_in for each in findings}
+    if releases == {None}:
         return ""
-    if len(by_release) == 1:
-        return f"Lifted in {releases[0]}."
-    operators = {
-        release: sorted(_distinct(f.op_type for f in group)) for release, group in by_release.items()
-    }
-    names = [name for each in operators.values() for name in each]
-    if all(operators.values()) and len(names) == len(set(names)):
-        return f"Lifted in {listed([f'{each} ({listed(operators[each], _FEW)})' for each in releases])}."
-    return f"Lifted {'in part ' if None in by_release else ''}by {releases[-1]}."
+    last = max(filter(None, releases), key=parse_version)
+    return f" ({'partly ' if None in releases else ''}lifted in {last})"
 
 
 def _way_forward(cause: Cause, verbose: bool) -> list[str]:
@@ -147,7 +193,8 @@ def _way_forward(cause: Cause, verbose: bool) -> list[str]:
     remedies = _distinct(each.remedy for each in cause.findings)
     advice = _distinct(each.advice for each in cause.findings)[: None if verbose else _FEW]
     if first.status == "repaired":
-        return [f"Done: {remedies[0]}", *remedies[1:]] if remedies else []
+        done = [each for each in remedies if each != FOLDED_AWAY] or remedies
+        return [f"Done: {done[0]}", *done[1:]] if done else []
     if first.blocks and first.status == "open" and remedies:
         return [f"Fix: {remedies[0]}"]
     refusal = f"Not repaired: {_merged(cause.findings, first.refusal)}" if first.refusal else ""

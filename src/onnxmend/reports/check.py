@@ -4,46 +4,47 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
-from onnxmend.reports.causes import Cause, causes_of, show_causes
+from onnxmend.findings import Finding, Severity
+from onnxmend.reports.causes import causes_of, show_causes
 from onnxmend.reports.deployment import as_argument, shell_line, show_build_command
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import NO_ENGINE_RUN, evidence_sentence, show_target_origin
-from onnxmend.reports.wording import counted, listed
+from onnxmend.reports.wording import counted
 
 if TYPE_CHECKING:
     from onnxmend.pipeline.results import CheckReport
+
+_CLOSING_LINES = 5
 
 
 def show_check(page: Page, report: CheckReport, flags: Sequence[str] = (), verbose: bool = False) -> None:
     """`flags` are those of the command line that `fix` should be given too."""
     title = report.target.title
-    blocking = [each for each in causes_of(report.findings) if each.first.blocks]
+    blocking = [each for each in report.findings if each.blocks]
     if blocking:
-        hopeless = sum(not each.first.remedy for each in blocking)
-        causes = counted(len(blocking), "cause") + (f", {hopeless} with no repair" if hopeless else "")
-        page.verdict("BLOCKED", "bad", f"{report.source} on {title}: {causes}.", report.source)
+        page.verdict("BLOCKED", "bad", f"{report.source} on {title}: {_tally(report)}.", report.source)
     else:
         claim = "builds" if report.build.settles_it else "is predicted to build"
         doubts = sum(each.first.severity == "unknown" for each in causes_of(report.findings))
         caveat = f", with {counted(doubts, 'doubt')}" if doubts else ""
         page.verdict("READY", "good", f"{report.source} {claim} on {title}{caveat}.", report.source)
     show_target_origin(page, report.target)
-    show_causes(page, report.findings, verbose)
+    show_causes(page, report.findings, verbose, lines_after=_CLOSING_LINES)
     page.gap()
     page.say(evidence_sentence(report.build, report.target))
     if not blocking:
         show_build_command(page, report.source, report.target, report.profile, report.inputs, report.has_qdq)
     else:
-        page.heading("Next:" if all(each.first.remedy for each in blocking) else "Next, to try all the same:")
+        page.heading("Next:" if all(each.remedy for each in blocking) else "Next, to try all the same:")
         page.code([shell_line(["onnxmend", "fix", as_argument(report.source), *flags])])
 
 
 def show_matrix(
     page: Page, reports: Sequence[CheckReport], flags: Sequence[str] = (), verbose: bool = False
 ) -> None:
-    """One row for each run of neighbouring releases that have the same findings."""
+    """The verdict by release, and the releases by cause."""
     source, ready = reports[0].source, sum(each.ok for each in reports)
     summary = f"{source} is predicted to build on {ready} of {len(reports)} releases."
     if ready == len(reports):
@@ -52,10 +53,15 @@ def show_matrix(
         page.verdict("BLOCKED", "bad", summary, source)
     spans = [list(span) for _, span in itertools.groupby(reports, _identity)]
     page.gap()
-    rows = [
-        (_span(each), each[0].verdict, "; ".join(map(_brief, causes_of(each[0].findings)))) for each in spans
+    runs = [
+        list(run) for _, run in itertools.groupby(reports, lambda each: (each.target.is_rtx, _tally(each)))
     ]
-    page.table(rows, ("release", "verdict", "causes"), indent=0)
+    page.table(
+        [(_span(run), run[0].verdict, _tally(run[0])) for run in runs], ("release", "verdict", ""), indent=0
+    )
+    if rows := _releases_by_cause(reports):
+        page.gap()
+        page.table(rows, ("", "cause", "releases"), indent=0)
     for span in spans if verbose else ():
         if span[0].findings:
             page.heading(_span(span))
@@ -76,13 +82,25 @@ def _span(reports: Sequence[CheckReport]) -> str:
     return first if first == last else f"{first} to {last}"
 
 
-def _brief(cause: Cause) -> str:
-    first = cause.first
-    operators = sorted({each.op_type for each in cause.findings if each.op_type})
-    details = [
-        f"{len(cause.findings)}x" if len(cause.findings) > 1 else "",
-        listed(operators, 3) if len(operators) > 1 or first.rule.endswith("operator") else "",
-        first.severity if first.severity != "blocker" else "",
-        "no repair" if first.blocks and not first.remedy else "",
-    ]
-    return first.rule + (f" ({', '.join(filter(None, details))})" if any(details) else "")
+def _tally(report: CheckReport) -> str:
+    blocking = [each for each in causes_of(report.findings) if each.first.blocks]
+    hopeless = sum(not each.first.remedy for each in blocking)
+    return (
+        counted(len(blocking), "cause") + f", {hopeless} with no repair" * bool(hopeless) if blocking else ""
+    )
+
+
+def _releases_by_cause(reports: Sequence[CheckReport]) -> list[tuple[str, str, str]]:
+    def name(finding: Finding) -> str:
+        return finding.rule + " (no repair)" * (finding.blocks and not finding.remedy)
+
+    met = [{(each.severity, name(each)) for each in report.findings} for report in reports]
+    rows: list[tuple[str, str, str]] = []
+    for cause in sorted(set().union(*met), key=lambda cause: (get_args(Severity).index(cause[0]), cause[1])):
+        marked = [
+            (cause in each, report.target.is_rtx, report) for each, report in zip(met, reports, strict=True)
+        ]
+        runs = itertools.groupby(marked, lambda each: each[:2])
+        spans = [_span([each[2] for each in run]) for (is_met, _), run in runs if is_met]
+        rows.append((*cause, "all" if all(cause in each for each in met) else ", ".join(spans)))
+    return rows

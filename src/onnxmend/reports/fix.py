@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from onnxmend.model.bindings import Binding
     from onnxmend.pipeline.results import FixReport
 
+_CLOSING_LINES = 20
 UNVERIFIED = "--no-verify skipped the comparison: nothing shows that the result computes the same."
 
 
@@ -53,7 +54,7 @@ def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
     for file in map(str, report.side_files):
         page.say(f"Keep it with {file}", keep=[file])
     show_target_origin(page, report.target)
-    show_causes(page, report.findings, verbose)
+    show_causes(page, report.findings, verbose, lines_after=_CLOSING_LINES)
     _show_list(page, "Changes to the interface", report.interface_changes)
     _show_list(page, "Notes", report.notes)
 

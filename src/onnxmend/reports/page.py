@@ -9,7 +9,7 @@ from typing import Literal
 import click
 from rich.cells import cell_len
 
-WIDTH = 100
+WIDTH, HEIGHT = 100, 45
 Style = Literal["good", "bad", "caution", "strong", "faint"]
 
 _COLOURS = {"good": "green", "bad": "red", "caution": "yellow"}
@@ -30,6 +30,11 @@ class Page:
 
     def text(self) -> str:
         return "\n".join(self._lines).rstrip("\n")
+
+    @property
+    def lines_left(self) -> int:
+        """On one screen."""
+        return HEIGHT - len(self._lines)
 
     def gap(self) -> None:
         if self._lines and self._lines[-1]:
@@ -64,6 +69,16 @@ class Page:
     def code(self, lines: Iterable[str], indent: int = 2) -> None:
         """Lines to be copied, so they are never wrapped."""
         self._lines += [" " * indent + printable(line) for line in lines]
+
+    def words(self, words: Sequence[str], indent: int) -> None:
+        """Part of a shell command, continued with backslashes where it is too wide."""
+        lines: list[str] = []
+        for word in words:
+            if lines and indent + cell_len(f"{lines[-1]} {word} \\") <= self.width:
+                lines[-1] += f" {word}"
+            else:
+                lines.append(word)
+        self.code([*(f"{line} \\" for line in lines[:-1]), *lines[-1:]], indent)
 
     def table(self, rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 2) -> None:
         """Aligned columns. The last one wraps if it has room to."""

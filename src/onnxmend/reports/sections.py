@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 NO_ENGINE_RUN = "No engine was run."
 _MOST_OUTPUTS = 12
-_ENDS = {"fixed": "", "range": "the whole range", "max": "its largest shapes alone"}
+_ENDS = {"fixed": "", "range": "the whole range", "max": "again for its largest shapes"}
 
 
 def show_target_origin(page: Page, target: Target) -> None:
@@ -82,8 +82,11 @@ def _outcome(output: OutputSummary) -> str:
 
 def cost_sentence(costs: Sequence[Cost]) -> str:
     """Of one model, or of several in turn."""
-    nodes = " -> ".join(f"{each.nodes:,}" for each in costs)
-    operations = " -> ".join(wording.amount(each.operations) + "+" * each.is_partial for each in costs)
-    largest = " -> ".join(wording.size(each.largest_tensor_bytes) + "+" * each.is_partial for each in costs)
-    caveat = " (+: some sizes have no bound)" if any(each.is_partial for each in costs) else ""
-    return f"Nodes {nodes}; operations {operations}; largest tensor {largest}{caveat}."
+    text = "Nodes " + " -> ".join(f"{each.nodes:,}" for each in costs)
+    if all(each.is_partial for each in costs):
+        return f"{text}. The arithmetic is not counted, as some sizes have no bound."
+    operations = " -> ".join("?" if each.is_partial else wording.amount(each.operations) for each in costs)
+    largest = " -> ".join(
+        "?" if each.is_partial else wording.size(each.largest_tensor_bytes) for each in costs
+    )
+    return f"{text}; operations {operations}; largest tensor {largest}."

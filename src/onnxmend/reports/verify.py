@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from onnxmend.pipeline.results import VerifyReport
 
 _VERDICTS: dict[str, tuple[str, Style]] = {
-    "passed": ("SAME", "good"),
-    "failed": ("DIFFERENT", "bad"),
+    "passed": ("PASSED", "good"),
+    "failed": ("FAILED", "bad"),
     "inconclusive": ("INCONCLUSIVE", "caution"),
     "not-run": ("NOT VERIFIED", "bad"),
 }

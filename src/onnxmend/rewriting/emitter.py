@@ -149,9 +149,8 @@ class Emitter(Drafter):
         if elements == dims.UNBOUNDED:
             self.work.note(f"The repair of {who} needs memory that grows faster than its inputs do.")
         elif elements > MOST_SCRATCH_ELEMENTS:
-            raise Decline(
-                f"the repair needs a tensor of {elements:,} elements, and the limit is {MOST_SCRATCH_ELEMENTS:,}"
-            )
+            limit = f"the limit is {MOST_SCRATCH_ELEMENTS:,}"
+            raise Decline(f"the repair needs a tensor of {elements:,} elements, and {limit}")
         elif elements > _NOTABLE_SCRATCH_ELEMENTS:
             megabytes = elements * scratch.dtype.itemsize / 1e6
             self.work.note(f"The repair of {who} needs a scratch tensor of {megabytes:,.0f} MB.")

@@ -47,9 +47,8 @@ def find(work: Workspace) -> Iterator[Fault]:
     flags = " ".join(f"--{end}-shapes {shlex.quote(format_shapes(shapes))}" for end, shapes in ends.items())
     for value in uncovered:
         yield Fault(
-            f"The input is dynamic, and an engine needs its range, such as {flags}",
+            f"The input is dynamic, and an engine needs the range that you will use, such as {flags}",
             "warning",
-            advice=f"Put in the sizes that you will use, and pass {flags}",
             repairable=False,
             subject=value,
         )

@@ -16,8 +16,8 @@ REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceM
 
 
 @shape_of(UNARY)
-@shape_of("""Bernoulli CastLike Clip CumProd CumSum DequantizeLinear Dropout EyeLike GroupNormalization Hardmax
-    ImageScaler InstanceNormalization LRN LogSoftmax LpNormalization MeanVarianceNormalization PRelu
+@shape_of("""Bernoulli CastLike Clip CumProd CumSum DequantizeLinear Dropout EyeLike GroupNormalization
+    Hardmax ImageScaler InstanceNormalization LRN LogSoftmax LpNormalization MeanVarianceNormalization PRelu
     QuantizeLinear RMSNormalization RandomNormalLike RandomUniformLike ReverseSequence RotaryEmbedding Scatter
     ScatterElements ScatterND Softmax TensorScatter Trilu""")
 @shape_of("Binarizer Imputer LabelEncoder Normalizer Scaler", "ai.onnx.ml")
