@@ -19,7 +19,7 @@ from onnxmend.analysis.propagation import Analysis
 _PROMISED = "onnxmend.interval"
 _DEEPEST = 32
 _SELECTORS = frozenset(
-    {*MOVERS, "GatherElements", "GatherND", "Max", "Min", "ReduceMax", "ReduceMin", "Where"}
+    {*MOVERS, "GatherElements", "GatherND", "ReduceMax", "ReduceMin", "Where"} - {"ScatterND"}
 )
 
 
@@ -59,31 +59,36 @@ def interval_of(analysis: Analysis, value: ir.Value) -> Interval:
     def visit(value: ir.Value, depth: int) -> Interval:
         if value not in known:
             fact, node = analysis[value], value.producer()
-            found = value.meta.get(_PROMISED) or _from_contents(fact)
-            limits = interval_of_type(fact.dtype)
-            if (found is None or not found.within(limits)) and node and not node.domain and depth < _DEEPEST:
+            found, limits = value.meta.get(_PROMISED) or _from_contents(fact), interval_of_type(fact.dtype)
+            if found is None and node and not node.domain and depth < _DEEPEST:
                 found = _from_operands(analysis.operation(node), lambda operand: visit(operand, depth + 1))
             # What leaves its type's range wraps around, and can then be anything.
-            known[value] = found if found is not None and found.within(limits) else limits
+            known[value] = _tightened(found if found is not None and found.within(limits) else limits, fact)
         return known[value]
 
     return visit(value, 0)
 
 
 def _from_contents(fact: Fact) -> Interval | None:
-    if fact.value is not None and fact.value.size and fact.value.dtype.kind in "biuf":
-        whole = fact.value.dtype.kind != "f" or bool((fact.value == fact.value.round()).all())
-        return Interval(fact.value.min().item(), fact.value.max().item(), whole)
-    if fact.dtype in INDEX_TYPES and fact.items is not None and fact.items.size:
-        return Interval(min(map(dims.low, fact.items.flat)), max(map(dims.high, fact.items.flat)))
-    return None
+    if fact.value is None or not fact.value.size or fact.value.dtype.kind not in "biuf":
+        return None
+    whole = fact.value.dtype.kind != "f" or bool((fact.value == fact.value.round()).all())
+    return Interval(fact.value.min().item(), fact.value.max().item(), whole)
+
+
+def _tightened(found: Interval, fact: Fact) -> Interval:
+    """By what is proven of sizes."""
+    if fact.dtype not in INDEX_TYPES or fact.symbolic is None or not fact.symbolic.size:
+        return found
+    low, high = min(map(dims.low, fact.symbolic.flat)), max(map(dims.high, fact.symbolic.flat))
+    return Interval(max(found.low, low), min(found.high, high))
 
 
 def _from_operands(op: Operation, visit: Callable[[ir.Value], Interval]) -> Interval | None:
     if op.signature is None:
         return None
     if op.op_type in ("ArgMax", "ArgMin", "Shape", "Size"):
-        return Interval(0, min(op.fact().largest_size, interval_of_type(ir.DataType.INT32).high))
+        return Interval(0, interval_of_type(ir.DataType.INT32).high)  # TensorRT has no larger tensor
     if op.op_type == "Clip":
         return _clipped(op, visit)
     variable = op.signature.input_type(0) if op.op_type == "Cast" else op.signature.output_type(0)

@@ -13,7 +13,6 @@ from onnxmend.rewriting import Emitter, Tensor
 from onnxmend.targets import Target
 
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
-EXACT_IN_FLOAT32 = Interval(-(1 << 24), 1 << 24)
 WIDEST_SHIFT = 30
 
 
