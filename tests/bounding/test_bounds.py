@@ -89,9 +89,9 @@ def test_a_float_input_that_sets_a_scale_is_refused_by_name():
 def test_an_operator_that_cannot_be_masked_is_refused_by_name():
     model = model_of(
         """m (float[1,1,9] x, bool[9] m) => (float[1,1,?] y) {
-        c = Compress<axis=2>(x, m)  [pool] y = AveragePool<kernel_shape=[2], pads=[1,1], ceil_mode=1>(c) }"""
+        c = Compress<axis=2>(x, m)  [mixer] y = com.microsoft.Mystery(c) }"""
     )
-    assert any("'pool'" in each.refusal for each in refused(model))
+    assert any("'mixer'" in each.refusal for each in refused(model))
 
 
 def test_a_taken_name_is_not_reused():

@@ -70,7 +70,7 @@ class Call(Atom):
     def __init__(self, function: Function, left: Dim, right: Dim, low: Bound, high: Bound) -> None:
         self.function, self.left, self.right, self.low, self.high = function, left, right, low, high
         self.key = (1, function, _key(left), _key(right))
-        self.weight = 1 + _weight(left) + _weight(right)
+        self.weight = 1 + weight(left) + weight(right)
         self.symbols = symbols_in(left) | symbols_in(right)
 
     def __str__(self) -> str:
@@ -226,7 +226,7 @@ def broadcast(left: Dim, right: Dim) -> Dim:
         return right
     never_one = [dim for dim in (left, right) if low(dim) > 1 or high(dim) < 1]
     if never_one:
-        return min(never_one, key=_weight)
+        return min(never_one, key=weight)
     for outer, inner in ((left, right), (right, left)):
         call = _sole_atom(outer)
         if isinstance(call, Call) and call.function == "broadcast" and inner in (call.left, call.right):
@@ -287,7 +287,7 @@ def _key(dim: Dim) -> tuple[Any, ...]:
     return tuple(sorted((tuple(atom.key for atom in m), factor) for m, factor in _terms(dim).items()))
 
 
-def _weight(dim: Dim) -> int:
+def weight(dim: Dim) -> int:
     return sum(atom.weight for monomial in _terms(dim) for atom in monomial)
 
 
@@ -306,7 +306,7 @@ def _sole_atom(dim: Dim) -> Atom | None:
 
 
 def _manageable(dim: Dim) -> Dim:
-    if _weight(dim) <= _LARGEST_EXPRESSION:
+    if weight(dim) <= _LARGEST_EXPRESSION:
         return dim
     latest = max(symbols_in(dim), key=lambda each: (each.from_data, each.serial))
     return symbol("?", low(dim), high(dim), from_data=latest.from_data, source=latest.source)

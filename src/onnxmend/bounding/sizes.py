@@ -7,14 +7,18 @@ import operator
 
 import onnx_ir as ir
 
-from onnxmend.analysis import Dim, NotKnown, Varies, dims
+from onnxmend.analysis import Dim, Fact, NotKnown, Varies, dims
+from onnxmend.analysis.facts import object_array
 from onnxmend.analysis.ranges import value_range
+from onnxmend.analysis.symbolic import with_items
 from onnxmend.lowerings.positions import dim_of, element, larger, length_of, proven_at_most, smaller
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.profile import LARGEST_DIMENSION
 from onnxmend.rewriting import Emitter, Size, Tensor
 
 INT64 = ir.DataType.INT64
+
+_LONGEST_FORMULA = 8
 
 
 def is_counted(size: Size) -> bool:
@@ -69,9 +73,22 @@ def window(g: Emitter, length: Size, start: Size, end: Size, step: int) -> tuple
         if proven_at_most(start, end) and most(end) < LARGEST_DIMENSION and least(start) > -LARGEST_DIMENSION:
             widest = dims.high(dims.ceil_div(dim_of(end) - dim_of(start), step))
             count = count if widest >= most(count) else plain(g.minimum(count, int(widest)))
-        return first, count
+        return first, _abridged(count)
     first, last = _position(g, start, length, 0, length - 1), _position(g, end, length, -1, length - 1)
-    return first, steps_over(g, first - last, -step)
+    return first, _abridged(steps_over(g, first - last, -step))
+
+
+def _abridged(count: Size) -> Size:
+    """A count with a long formula goes on as a new symbol, since slices of slices would multiply it."""
+    dim = dim_of(count)
+    if isinstance(count, int) or not is_counted(count) or dims.weight(dim) <= _LONGEST_FORMULA:
+        return count
+    short = count.g.op("Identity", count)
+    if dim_of(short) == dim:
+        node = short.value.producer()
+        item = dims.symbol("?", dims.low(dim), dims.high(dim), from_data=True, source=node)
+        count.g.work.analysis[short.value] = with_items(Fact(INT64, ()), object_array([item], ()), node)
+    return short
 
 
 def _position(g: Emitter, index: Size, length: Size, lowest: int, highest: Size) -> Size:

@@ -75,7 +75,8 @@ class _Vectoriser:
             shapes_vary = op.op_type in _DATA_COMES_FIRST and self.varying.intersection(node.inputs[1:])
             if rule is None or node.domain or shapes_vary:
                 raise NotVectorisable
-            results = [rule(self, op)]
+            made = rule(self, op)
+            results = made if isinstance(made, list) else [made]
             self.varying.update(node.outputs)
         self.values.update(zip(node.outputs, results, strict=True))
 
@@ -134,7 +135,15 @@ def _reduce(v: _Vectoriser, op: Operation) -> Tensor:
     return v[op.operand(0)].reduce(op.op_type, _shifted(reduced_axes(op)), bool(op.attr("keepdims")))
 
 
-_RULES: dict[str, Callable[[_Vectoriser, Operation], Tensor]] = {
+def _on_the_next_axis(v: _Vectoriser, op: Operation) -> list[Tensor]:
+    attributes = {**op.node.attributes, "axis": ir.AttrInt64("axis", op.axis() + 1)}
+    inputs = [None if value is None else v[value] for value in op.node.inputs]
+    return v.g.node("", op.op_type, inputs, list(attributes.values()), len(op.node.outputs))
+
+
+_ALONG_AN_AXIS = "ArgMax ArgMin LogSoftmax Softmax Split TopK"
+_RULES: dict[str, Callable[[_Vectoriser, Operation], Tensor | list[Tensor]]] = {
+    **dict.fromkeys(_ALONG_AN_AXIS.split(), _on_the_next_axis),
     **dict.fromkeys(REDUCTIONS.split(), _reduce),
     "Concat": lambda v, op: v.g.concat([v.stacked(each) for each in op.node.inputs], op.axis() + 1),
     "Expand": lambda v, op: v.widened(op.operand(0), len(op.result().dims)).expand(
@@ -149,4 +158,6 @@ _RULES: dict[str, Callable[[_Vectoriser, Operation], Tensor]] = {
     "Unsqueeze": lambda v, op: v[op.operand(0)].unsqueeze(*_shifted(unsqueezed_axes(op))),
 }
 # Their other operands say how, and must be the same in every iteration.
-_DATA_COMES_FIRST = frozenset(f"{REDUCTIONS} Clip Expand Reshape Slice Squeeze Unsqueeze".split())
+_DATA_COMES_FIRST = frozenset(
+    f"{REDUCTIONS} {_ALONG_AN_AXIS} Clip Expand Reshape Slice Squeeze Unsqueeze".split()
+)

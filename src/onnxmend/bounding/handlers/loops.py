@@ -51,7 +51,7 @@ class _StaticLoop:
     """
 
     def __init__(self, step: Step, trips: Size | None, counted: bool) -> None:
-        self.step, self.g, self.trips = step, step.g, trips
+        self.step, self.g, self.trips, self.counted = step, step.g, trips, counted
         self.body: ir.Graph = step.attr("body")
         self.initial = [step.input(index) for index in range(2, len(step.node.inputs))]
         stacks = step.node.outputs[len(self.initial) :]
@@ -157,6 +157,8 @@ class _StaticLoop:
             go_on = go_on & (done + 1 < self.trips)
         if (broken := inner.overflow()) is not None:
             overflow = g.maximum(overflow, broken.cast(overflow.dtype))
+            # With its state cut short, the Loop's own condition might never end it.
+            go_on = go_on & ~broken if self.idles or not self.counted else go_on
         rows = [x for row in self.rows for x in (row.data, *(row.counts[a] for a in sorted(row.counts)))]
         if not self.idles:
             return [go_on, *self._packed(after), go_on, done + 1, overflow, *rows]
