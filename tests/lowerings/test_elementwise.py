@@ -1,7 +1,5 @@
 """Elementwise operators and reductions against onnxruntime, or NumPy where it has no kernel."""
 
-import itertools
-
 import numpy as np
 import onnx
 import pytest
@@ -220,7 +218,8 @@ def test_a_product_of_small_integers_stays_a_matmul():
     assert "MatMul" in op_types(assert_exact(model, {"a": integers(np.uint8, (2, 50))}, "rtx"))
 
 
-@pytest.mark.parametrize(("op_type", "keepdims"), itertools.product(["ArgMax", "ArgMin"], [0, 1]))
+@pytest.mark.parametrize("keepdims", [0, 1])
+@pytest.mark.parametrize("op_type", ["ArgMax", "ArgMin"])
 def test_positions_of_extremes(op_type, keepdims):
     rng = np.random.default_rng(0)
     for shape, axis, last in [((7,), 0, 0), ((7,), -1, 1), ((3, 5), 1, 1), ((4, 2, 1, 2, 3), 0, 0)]:

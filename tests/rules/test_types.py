@@ -152,6 +152,11 @@ def test_int8_constants_are_refused_by_a_target_that_computes_in_int8():
     assert binding_types(assert_repairs(model, "unsupported-type", feeds=[feed])) == [T.INT8, T.INT8]
 
 
+def test_a_scatter_that_adds_bytes_wraps_around():
+    operands = np.uint8([250, 3]), np.int64([0, 0, 1]), np.uint8([4, 5, 255])
+    assert_exact(*one_node("ScatterElements", *operands, reduction="add"), "rtx")
+
+
 def test_an_unread_initializer_of_a_missing_type():
     assert_repairs(
         parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", k=np.uint32([1])), "unsupported-type"

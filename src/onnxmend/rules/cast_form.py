@@ -2,7 +2,8 @@
 
 ## Why it fails
 
-The 6.0 parser casts only float16 to float32. Up to 8.4, NVIDIA documents no conversion *to* bool.
+The 6.0 parser casts only float16 to float32. Up to 8.4, NVIDIA documents no conversion *to* bool. Such a
+Cast parses, and the build can then stop with `Cast output type does not support bool`.
 
 ## The repair
 

@@ -23,6 +23,7 @@ import onnx_ir as ir
 from onnxmend.analysis import Fact, Varies
 from onnxmend.analysis.intervals import interval_of, interval_of_type
 from onnxmend.analysis.kernels import MOVERS
+from onnxmend.model.graphs import subgraphs
 from onnxmend.rewriting import Fault, ModelRule, Site, Stage, Workspace
 from onnxmend.rewriting.workspace import is_literal
 
@@ -39,39 +40,54 @@ _PASSING = frozenset(
 def find(work: Workspace) -> Iterator[Fault]:
     if work.target.has("int64"):
         return
-    # For each tensor, the numbers beyond int32 that it may hold.
-    beyond: dict[ir.Value, set[int]] = {}
+    beyond = _Beyond(work)
     for node in work.nodes():
-        site = work.site(node)
-        for index, value in enumerate(node.inputs):
-            if value is None:
-                continue
-            if value not in beyond:
-                beyond[value] = _extremes(work.analysis[value]) if is_literal(value) else set()
-            for number in sorted(beyond[value]):
-                if _passes_on(site, index, number):
-                    for output in node.outputs:
-                        beyond.setdefault(output, set()).add(number)
-                elif not _is_harmless(site, index, number):
-                    yield _fault(f"The constant {number} is clamped to int32 before it is used here.", node)
-        for output in node.outputs:
-            computed = _extremes(work.analysis[output])
-            if work.analysis[output].tensor is not None and output in beyond:
-                beyond[output] &= computed
-            elif is_literal(output):
-                beyond[output] = computed
-            elif computed and not any(beyond.get(value) for value in node.inputs if value):
-                yield _fault(
-                    f"Its result, {max(computed, key=abs)}, overflows the int32 that holds it.", node
-                )
-            if output.is_graph_output() and beyond.get(output):
-                yield _fault(
-                    f"The constant {max(beyond[output], key=abs)} is returned clamped to int32.", node
-                )
+        yield from _faults_at(work.site(node), beyond)
+    for output in work.model.graph.outputs:
+        if numbers := beyond[output]:
+            message = f"The constant {max(numbers, key=abs)} is returned clamped to int32."
+            yield _fault(message, output.producer() or output)
 
 
-def _fault(message: str, node: ir.Node) -> Fault:
-    return Fault(message, "silent", "int64", repairable=False, subject=node)
+class _Beyond(dict[ir.Value, set[int]]):
+    """For each tensor, the constants beyond int32 that it may hold. Ask in the order of the nodes."""
+
+    def __init__(self, work: Workspace) -> None:
+        self._analysis = work.analysis
+
+    def __missing__(self, value: ir.Value) -> set[int]:
+        node, numbers = value.producer(), set()
+        if is_literal(value):
+            numbers = _extremes(self._analysis[value])
+        elif node and node.op_type == "ConstantOfShape" and "value" in node.attributes:
+            numbers = _extremes(Fact.of(node.attributes["value"].as_tensor()))
+        elif node and (bodies := subgraphs(node)):
+            # A node's outputs are the last of its body's, after a Loop's condition.
+            position = node.outputs.index(value) - len(node.outputs)
+            numbers = {number for body in bodies for number in self[body.outputs[position]]}
+        return self.setdefault(value, numbers)
+
+
+def _faults_at(site: Site, beyond: _Beyond) -> Iterator[Fault]:
+    node = site.node
+    given = [(index, number) for index, value in enumerate(node.inputs) if value for number in beyond[value]]
+    for index, number in sorted(given):
+        if _is_harmless(site, index, number):
+            continue
+        if site.op_type in _PASSING or (site.op_type == "Cast" and site.attr("to") == ir.DataType.INT64):
+            for output in node.outputs:
+                fact = site.analysis[output]
+                beyond[output] |= {number} if fact.tensor is None else _extremes(fact)
+        else:
+            yield _fault(f"The constant {number} is clamped to int32 before it is used here.", node)
+    if given or subgraphs(node) or site.op_type in ("Constant", "ConstantOfShape"):
+        return
+    if result := _extremes(site.result()):
+        yield _fault(f"Its result, {max(result, key=abs)}, overflows the int32 that holds it.", node)
+
+
+def _fault(message: str, subject: ir.Node | ir.Value) -> Fault:
+    return Fault(message, "silent", "int64", repairable=False, subject=subject)
 
 
 def _extremes(fact: Fact) -> set[int]:
@@ -80,12 +96,6 @@ def _extremes(fact: Fact) -> set[int]:
     outside = fact.value[(fact.value < _INT32.low) | (fact.value > _INT32.high)]
     parts = (outside[outside < 0], outside[outside > 0])
     return {int(end) for part in parts if part.size for end in (part.min(), part.max())}
-
-
-def _passes_on(site: Site, index: int, number: int) -> bool:
-    if site.node.domain or _is_harmless(site, index, number):
-        return False
-    return site.op_type in _PASSING or (site.op_type == "Cast" and site.attr("to") == ir.DataType.INT64)
 
 
 def _is_harmless(site: Site, index: int, number: int) -> bool:

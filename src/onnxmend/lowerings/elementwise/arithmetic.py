@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import dims
@@ -42,11 +43,16 @@ def _opposed(remainder: Tensor, divisor: Tensor) -> Tensor:
 
 def _float_remainder(g: Emitter, x: Tensor, y: Tensor) -> Tensor:
     """Long division, in which every subtraction is exact. A rounded quotient could be a whole period off."""
-    g.work.note(f"A repaired Mod of floats is exact for quotients below 2^{QUOTIENT_BITS}, and NaN beyond.")
     rest, divisor = g.op("Abs", x), g.op("Abs", y)
-    for bit in reversed(range(QUOTIENT_BITS)):
-        step = divisor * 2.0**bit
-        rest = g.where(rest < step, rest, rest - step)
+    if (known := divisor.constant) is not None and ((np.frexp(known)[0] == 0.5) & (known >= 1)).all():
+        rest = rest - g.op("Floor", rest / divisor) * divisor  # nothing rounds, for a power of two
+    else:
+        g.work.note(
+            f"A repaired Mod of floats is exact for quotients below 2^{QUOTIENT_BITS}, and NaN beyond."
+        )
+        for bit in reversed(range(QUOTIENT_BITS)):
+            step = divisor * 2.0**bit
+            rest = g.where(rest < step, rest, rest - step)
     # Also false for an infinite dividend, a zero divisor and a NaN, all of which give NaN.
     rest = g.where(rest < divisor, rest, math.nan)
     return g.where(x < 0, -rest, rest)

@@ -82,7 +82,7 @@ def _only_moves(site: Site) -> bool:
     if site.op_type in ("Resize", "Upsample"):
         return bool(site.attr("mode") == "nearest")
     if site.op_type in _SCATTERING:
-        return site.attr("reduction", "none") == "none"
+        return bool(site.attr("reduction", "none") == "none")
     return site.op_type in _MOVING
 
 

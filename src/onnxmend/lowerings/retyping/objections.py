@@ -10,6 +10,7 @@ from onnxmend.analysis.kernels import MOVERS
 from onnxmend.lowerings.retyping.groups import Group, groups_of
 from onnxmend.model.graphs import subgraphs
 from onnxmend.rewriting import Fault, Site, Workspace
+from onnxmend.rewriting.workspace import is_literal
 
 _T = ir.DataType
 _FEATURES = {_T.BFLOAT16: "bfloat16", _T.BOOL: "bool", _T.DOUBLE: "float64", _T.INT8: "int8-arithmetic"}
@@ -60,7 +61,9 @@ def _faults(work: Workspace, group: Group) -> Iterator[Fault]:
     elif dtype == _T.INT8 and can_bind(work, dtype):
         if node := next((node for node in group.nodes if _refuses_int8(work.site(node), group)), None):
             message = "The target takes int8 constants only for dequantising, and int8 not in every operator."
-            yield Fault(message, subject=node)
+            # A Clip with constant bounds builds, having read them as floats.
+            misread = node.op_type == "Clip" and all(x and is_literal(x) for x in node.inputs[1:])
+            yield Fault(message, "silent" if misread else "blocker", subject=node)
     elif not group.bindings and (group.nodes or dtype != _T.INT8):
         subject = group.nodes[0] if group.nodes else group.values[0]
         yield Fault(f"The target has no {name} tensors.", feature=_FEATURES.get(dtype), subject=subject)
