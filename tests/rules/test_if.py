@@ -158,7 +158,7 @@ def test_sizes_that_follow_from_the_shapes(target):
     assert not findings(model, "10.3", LENGTHS, "if-branch-sizes")
 
 
-@pytest.mark.parametrize(("target", "ifs"), [("8.2", 1), ("8.6", 2)])
+@pytest.mark.parametrize(("target", "ifs"), [("8.2", 1), ("8.6", 0)])
 def test_outputs_that_the_parser_would_mix_up(target, ifs):
     model = by_flag("d = Relu(x) a = Neg(d)", "b = Abs(x) f = Exp(x)", "ad", "bf")
     assert op_types(assert_repairs(model, "if-output-order", target, feeds=flag_feeds())).count("If") == ifs
@@ -168,3 +168,64 @@ def test_outputs_that_the_parser_would_mix_up(target, ifs):
 def test_outputs_in_order_are_left_alone():
     model = by_flag("a = Relu(x) d = Neg(x)", "b = Abs(x) f = Exp(x)", "ad", "bf")
     assert not findings(model, "8.2", rule="if-output-order")
+
+
+def test_two_squeezes_that_meet():
+    second = branches("u = Squeeze(x, zero)", "v = Relu(x)", "u", "v")
+    model = parse(
+        f"""model (float[B,T,8] x) => (float[?,?] y) {{
+            t = Shape<start=1, end=2>(x) c = Equal(t, one)
+            q = If(c) {branches("a = Squeeze(x, one)", "b = Identity(x)")}
+            n = Shape<end=1>(x) d = Equal(n, one)
+            r = If(d) {second}
+            m = Add(q, r) y = Reshape(m, rows)
+        }}""",
+        **CONSTANTS,
+    )
+    feeds = [{"x": RNG.normal(size=(batch, length, 8))} for batch in (1, 2) for length in (1, 3)]
+    profile = {"x": ShapeRange((1, 1, 8), (2, 3, 8), (2, 3, 8))}
+    assert_repairs(model, "if-rank-mismatch", profile=profile, feeds=feeds)
+
+
+def test_a_squeeze_inside_a_branch():
+    inner = f"""t = Shape<start=1, end=2>(x) c = Equal(t, one)
+        q = If(c) {branches("u = Squeeze(x, one)", "v = Identity(x)", "u", "v")} a = Reshape(q, rows)"""
+    outer = branches(inner, "n = Neg(x) b = Reshape(n, rows)")
+    model = parse(f"model (bool f, float[2,T,8] x) => (float[?,?] y) {{ y = If(f) {outer} }}", **CONSTANTS)
+    feeds = [{"f": flag, "x": RNG.normal(size=(2, length, 8))} for flag in (True, False) for length in (1, 4)]
+    assert op_types(assert_repairs(model, "if-rank-mismatch", profile=LENGTHS, feeds=feeds)).count("If") == 1
+
+
+def test_a_constant_condition_that_the_parser_may_misread():
+    model = parse(
+        f"model (float[2] x) => (float[2] y) {{ y = If(yes) {branches('a = Relu(x)', 'b = Neg(x)')} }}",
+        yes=True,
+    )
+    assert "If" not in op_types(assert_repairs(model, "if-condition", "8.2"))
+    assert not findings(model, "8.4", rule="if-condition")
+
+
+ENDLESS = """a = Loop("", c, x) <body = b (int64 n, bool go, float[4,8] s) => (bool on, float[4,8] r) {
+    on = Not(go) r = Neg(s) }>"""
+
+
+def test_a_branch_that_might_never_end_is_not_run_on_speculation():
+    found = refused(by_flag(ENDLESS, "b = Neg(x)"), "7.1")
+    assert "never end" in next(each.refusal for each in found if each.rule == "if-condition")
+
+
+def test_each_output_gets_an_if_where_both_branches_cannot_run():
+    model = by_flag(f"{ENDLESS} d = Relu(x)", "b = Abs(x) f = Exp(x)", "ad", "bf")
+    result = repaired(model, "8.6")
+    assert op_types(result).count("If") == 2
+    assert_same_outputs(model, result, flag_feeds())
+
+
+def test_nested_ifs_of_dynamic_shape():
+    inner = f"a = If(h) {branches('u = Relu(x)', 'v = Neg(x)', 'u', 'v')}"
+    model = parse(
+        f"m (bool f, bool h, float[N,T] x) => (float[N,T] y) {{ y = If(f) {branches(inner, 'b = Exp(x)')} }}"
+    )
+    feeds = [{"f": f, "h": h, "x": RNG.normal(size=(2, 3))} for f in (True, False) for h in (True, False)]
+    profile = {"x": ShapeRange((1, 1), (2, 3), (4, 4))}
+    assert op_types(assert_repairs(model, "if-nested", profile=profile, feeds=feeds)).count("If") == 1

@@ -13,6 +13,7 @@ CONSTANTS = {
     "back": np.int64(-1),
     "cuts": np.int64([1, 3, 2]),
     "second": np.int64([1]),
+    "nine": np.int64([1, 1, 1, 1, 1, 0, 0, 0, 1]),
     "yes": np.array(True),
 }
 RANGE = {"x": ShapeRange((3, 6), (4, 6), (7, 6))}
@@ -150,3 +151,19 @@ def test_container_bindings_are_refused_with_advice(graph):
     (finding,) = [each for each in refused(parse(graph, **CONSTANTS)) if each.rule == "sequence-binding"]
     assert finding.node == "b"
     assert finding.advice.startswith("Export with")
+
+
+def test_a_loop_over_unlike_members_is_unrolled():
+    model = model_of(
+        """s = SplitToSequence<axis=1>(x, nine) n = SequenceLength(s) h = ReduceMax<axes=[1]>(x)
+        y = Loop(n, yes, h) <body = b (int64 i, bool go, float[?,?] a) => (bool on, float[?,?] r) {
+            on = Identity(go) m = SequenceAt(s, i) t = ReduceSum(m, second) r = Add(a, t)
+        }>"""
+    )
+    assert "Loop" not in op_types(assert_exact(model))
+
+
+def test_appending_in_nested_loops():
+    inner = """r = Loop(two, yes, q) <body = c (int64 j, bool g, seq(float[]) u) => (bool o, seq(float[]) v) {
+        o = Identity(g) f = Cast<to=1>(j) e = Add(m, f) v = SequenceInsert(u, e) }>"""
+    assert_exact(loop("n", "s = SequenceEmpty()", f"m = SequenceAt(all, i) {inner}"))

@@ -18,7 +18,15 @@ import numpy as np
 
 from onnxmend.analysis import Fact, dims
 from onnxmend.analysis.control_flow import truth_of
-from onnxmend.analysis.supposing import SizeTest, branch_of, failure_at, failure_in, resized, size_test
+from onnxmend.analysis.supposing import (
+    SizeTest,
+    branch_of,
+    branch_results,
+    failure_at,
+    failure_in,
+    resized,
+    size_test,
+)
 from onnxmend.lowerings.control.branches import replay_branch
 from onnxmend.model.graphs import captured_values
 from onnxmend.rewriting import Decline, Emitter, Fault, NodeRule, Replacement, Site, Stage, Tensor
@@ -31,7 +39,10 @@ def find(site: Site) -> Fault | None:
     if len(failures) == 1:
         return Fault(f"One branch cannot run on these shapes, and the target checks both: {failures[0]}.")
     test = size_test(site)
-    if not failures and test is not None and (failure := _failure_at_other_sizes(site, test)):
+    # Unequal ranks are repaired first, which changes what the branches hold.
+    if failures or test is None or any(first.rank != second.rank for first, second in branch_results(site)):
+        return None
+    if failure := _failure_at_other_sizes(site, test):
         return Fault(f"The branch for the size {test.number} is checked at other sizes too, where {failure}.")
     return None
 
@@ -52,6 +63,10 @@ def rewrite(site: Site, g: Emitter) -> Replacement:
         if _certain_failure(site, not taken):
             if truth_of(site.fact()) == (not taken):
                 raise Decline("the branch that fails is the one that is taken")
+            if truth_of(site.fact()) is None:
+                g.work.note(
+                    f"If '{g.origin.name}' now always takes the one branch that can run on these shapes."
+                )
             return replay_branch(site, g, taken)
     test = size_test(site)
     assert test is not None

@@ -10,16 +10,18 @@ is safe there.
 
 ## The repair
 
-Each branch ends in one Identity for each output, in order. For 8.6 each output gets an If of its
-own, so work that several outputs share is done once for each.
+Each branch ends in one Identity for each output, in order. For 8.6 both branches run and the results
+are selected; where that is not safe, each output gets an If of its own.
 """
 
 from __future__ import annotations
 
+import contextlib
+
 import onnx_ir as ir
 
 from onnxmend.analysis.propagation import RANDOM_OPERATORS
-from onnxmend.lowerings.control.branches import replay_branch
+from onnxmend.lowerings.control.branches import replay_branch, select_from_both
 from onnxmend.model.graphs import subgraphs, walk
 from onnxmend.rewriting import Decline, Emitter, Fault, NodeRule, Replacement, Site, Stage, Tensor
 
@@ -52,6 +54,8 @@ def rewrite(site: Site, g: Emitter) -> Replacement:
 
     if site.target.has("if-outputs-by-layer"):
         return choose(slice(None))
+    with contextlib.suppress(Decline):
+        return select_from_both(site, g)
     if any(node.op_type in RANDOM_OPERATORS for node in walk([site.node])):
         raise Decline("its outputs would no longer share the random numbers that it draws")
     return [choose(slice(index, index + 1))[0] for index in range(len(site.node.outputs))]

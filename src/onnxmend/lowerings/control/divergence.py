@@ -32,7 +32,7 @@ class Divergence:
 
 def divergence(choice: Operation) -> Divergence:
     """Follow both branches through the If's graph, which must be sorted, until their ranks agree."""
-    worlds = {taken: _having_taken(choice, choice.analysis.fork(), taken) for taken in (True, False)}
+    worlds = {taken: _having_taken(choice, choice.analysis.fork(), taken, taken) for taken in (True, False)}
     unsettled: set[ir.Value] = set()
     waiting: set[ir.Node] = set()
 
@@ -79,7 +79,7 @@ def is_needless(choice: Operation, test: SizeTest, followers: list[ir.Node]) -> 
     branches = [branch_of(choice, taken) for taken in (True, False)]
     for world, branch, taken in zip(worlds, branches, (True, False), strict=True):
         world.visit_body(branch, [])
-        _having_taken(choice, world, taken)
+        _having_taken(choice, world, taken, test.when_equal)
         for node in followers:
             world.visit(node)
         if failure_in(world, [*branch, *followers]):
@@ -90,11 +90,12 @@ def is_needless(choice: Operation, test: SizeTest, followers: list[ir.Node]) -> 
         return False
 
 
-def _having_taken(choice: Operation, world: Analysis, taken: bool) -> Analysis:
+def _having_taken(choice: Operation, world: Analysis, taken: bool, truth: bool) -> Analysis:
+    """`truth` is what any other reader of the condition sees."""
     for output, result in zip(choice.node.outputs, branch_of(choice, taken).outputs, strict=True):
         world[output] = world[result]
     if (condition := choice.operand(0)) is not None:
-        world[condition] = Fact.of(np.full(choice.fact().static_shape or (), taken))
+        world[condition] = Fact.of(np.full(choice.fact().static_shape or (), truth))
     return world
 
 
