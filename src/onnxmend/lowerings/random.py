@@ -20,7 +20,7 @@ def normal(site: Site, g: Emitter) -> Tensor:
     pairs = _uniform(site, g, [2, *sizes])
     radius = g.op("Sqrt", g.op("Log", pairs.gather(0)) * -2.0)
     standard = radius * g.op("Cos", pairs.gather(1) * (2 * math.pi))
-    return (standard * site.attr("scale") + site.attr("mean")).cast(_result_type(site, g))
+    return (standard * float(site.attr("scale")) + float(site.attr("mean"))).cast(_result_type(site, g))
 
 
 @lowering("Bernoulli")

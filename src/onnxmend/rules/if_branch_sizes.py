@@ -18,6 +18,7 @@ from onnxmend.analysis import Varies
 from onnxmend.analysis.control_flow import truth_of
 from onnxmend.analysis.supposing import branch_results
 from onnxmend.lowerings.control.branches import select_from_both
+from onnxmend.model.provenance import rule_behind
 from onnxmend.rewriting import Fault, NodeRule, Site
 
 
@@ -32,11 +33,13 @@ def find(site: Site) -> Fault | None:
         for left, right in zip(first.dims, second.dims, strict=True)
         if left != right
     ]
-    fixed = [pair for pair in unequal if all(isinstance(size, int) for size in pair)]
+    # That compiler fails on some other sizes too, so an If that a repair made does not count on it.
+    made = rule_behind(site.node) is not None
+    fragile = [pair for pair in unequal if made or all(isinstance(size, int) for size in pair)]
     if unequal and not site.target.has("if-unequal-sizes"):
         feature, (left, right) = "if-unequal-sizes", unequal[0]
-    elif fixed and truth_of(site.fact()) is None and not site.target.has("if-unequal-fixed-sizes"):
-        feature, (left, right) = "if-unequal-fixed-sizes", fixed[0]
+    elif fragile and truth_of(site.fact()) is None and not site.target.has("if-unequal-fixed-sizes"):
+        feature, (left, right) = "if-unequal-fixed-sizes", fragile[0]
     else:
         return None
     return Fault(f"An axis has the size {left} in one branch and {right} in the other.", feature=feature)
