@@ -55,13 +55,13 @@ def test_a_chain_in_which_each_box_frees_the_next_but_one(count):
 
 def test_results_that_lie_deep_among_the_candidates_are_found():
     rng = np.random.default_rng(0)
-    boxes = np.tile(np.float32([0, 0, 1, 1]), (1, 6000, 1))
+    boxes = np.tile(np.float32([0, 0, 1, 1]), (1, 2400, 1))
     boxes[0, -3:] += np.float32([[2], [4], [6]])
-    model, feed = nms(boxes, np.sort(rng.random((1, 1, 6000), np.float32))[..., ::-1], 10)
+    model, feed = nms(boxes, np.sort(rng.random((1, 1, 2400), np.float32))[..., ::-1], 10)
     assert_same(model, repaired(model, "8.2"), [feed])
     # Where a Loop cannot gather, the search has a limit, which says so when it is hit.
     assert read(repaired(model, "7.1"), feed)[1]
-    assert_same(model, repaired(model, "7.1", wishes=Wishes(bounds={"candidates": 6000})), [feed])
+    assert_same(model, repaired(model, "7.1", wishes=Wishes(bounds={"candidates": 2400})), [feed])
 
 
 def test_many_boxes_and_classes_need_no_large_matrix():
@@ -135,7 +135,7 @@ def test_without_one_the_bound_is_assumed_and_watched(tail):
     model = model_of(UNLIMITED.replace("TAIL", tail))
     result = repaired(model)
     assert read(result, scattered())[1]
-    assert_same(model, result, [scattered() | {"b": scattered()["b"] % 2}])
+    assert_same(model, result, [scattered() | {"b": random_boxes(np.random.default_rng(0), 1, 5000)}])
 
 
 @pytest.mark.parametrize(

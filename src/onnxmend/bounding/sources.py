@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxmend.analysis import Analysis, Fact, Operation, Varies, dims
 from onnxmend.analysis.control_flow import runs_to_its_count
 from onnxmend.analysis.facts import MOST_ITEMS
+from onnxmend.analysis.lanes import ELEMENTWISE
 from onnxmend.model.graphs import in_order, is_used, runtime_inputs, subgraphs
 from onnxmend.rewriting import Workspace
 
@@ -34,6 +35,9 @@ SIZE_OPERANDS: dict[str, tuple[str, ...]] = {
     "Upsample": ("scales",),
 }
 _SELECTIONS = frozenset({"Compress", "NonZero", "Unique"})
+
+# TensorRT follows a size back through these, and takes an input that it reaches for a shape.
+_SHAPE_ARITHMETIC = ELEMENTWISE | {"Concat", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
 
 
 class Basis(enum.IntEnum):
@@ -90,6 +94,8 @@ class Survey:
                 basis = (Basis.COUNTS if uneven else Basis.SHAPES), ""
             else:
                 basis = (Basis.DATA, "") if self._selects(op) else self._basis(read)
+            if basis[0] == Basis.FLOAT_INPUT and node.op_type not in _SHAPE_ARITHMETIC:
+                basis = Basis.DATA, ""
             for value in node.outputs:
                 if basis[0] and self.analysis[value].varies != Varies.NEVER:
                     self._bases[value] = basis
@@ -150,7 +156,9 @@ def all_sources(work: Workspace) -> dict[ir.Node, Source]:
 def keeps_native_shapes(work: Workspace) -> bool:
     """Whether sizes may stay data-dependent, outside Loops."""
     wishes = work.wishes
-    return work.target.has("data-dependent-shapes") and not (wishes.static or wishes.nms_plugin)
+    if wishes.static or wishes.nms_plugin or not work.target.has("data-dependent-shapes"):
+        return False
+    return not any(source.float_input for source in all_sources(work).values())
 
 
 def is_blocking(work: Workspace, source: Source) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxmend.analysis import Analysis, Dim, NotKnown, dims
+from onnxmend.analysis import Analysis, Dim, NotKnown, Varies, dims
 from onnxmend.analysis.facts import INDEX_TYPES
 from onnxmend.rewriting import Emitter, Operand, Size, Tensor
 
@@ -152,5 +152,6 @@ def dim_of(size: Size) -> Dim:
     if isinstance(size, int):
         return size
     items = size.fact.items
-    dim: Dim = dims.symbol(low=-dims.UNBOUNDED) if items is None else items.item()
+    from_data = size.fact.varies == Varies.WITH_DATA
+    dim: Dim = dims.symbol(low=-dims.UNBOUNDED, from_data=from_data) if items is None else items.item()
     return dim

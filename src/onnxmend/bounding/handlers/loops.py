@@ -200,4 +200,4 @@ class _StaticLoop:
         """Every iteration must give a row of the same shape, so the first one's counts hold for all."""
         data = next(made)
         lengths: dict[int, Size] = {axis + 1: next(made).gather(0) for axis in sorted(row.counts)}
-        return padded(data, {**lengths, 0: done} if self.idles else lengths)
+        return padded(data, {**lengths, 0: self.g.clamp(done, 0, data.size(0))} if self.idles else lengths)
