@@ -8,7 +8,7 @@ import operator
 from onnxmend.analysis.lanes import lanes_of
 from onnxmend.bounding.handlers.lanewise import align, aligned_lanes, data_of, lanewise
 from onnxmend.bounding.padded import Padded, padded, with_room
-from onnxmend.bounding.sizes import INT64, least, safe_indices
+from onnxmend.bounding.sizes import INT64, least, safe_indices, same
 from onnxmend.bounding.step import Step, Unhandled, handles
 from onnxmend.lowerings.positions import larger
 from onnxmend.rewriting import Size, Tensor
@@ -89,8 +89,11 @@ def scatter_elements(step: Step) -> Padded:
 
 
 def row_indices(step: Step) -> Padded | None:
-    """For a ScatterElements that writes whole rows, as `x[rows] = y` is exported: the 1-D rows."""
+    """For a scatter that writes whole rows, as `x[rows] = y` is exported: the 1-D rows."""
     x, indices = step.held(0), step.input(1)
+    if step.op_type == "ScatterND":
+        is_column = indices.rank == 2 and same(indices.length(1), 1)
+        return indices.holding(indices.data.squeeze(1)) if is_column else None
     expand = indices.data.value.producer()
     if x is None or step.axis(rank=len(x.lengths)) != 0 or expand is None or expand.op_type != "Expand":
         return None

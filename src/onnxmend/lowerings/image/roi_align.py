@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxmend.analysis import dims
+from onnxmend.analysis import Operation, dims
 from onnxmend.lowerings.image.sampling import (
     FLOAT,
     Tap,
@@ -20,6 +22,7 @@ from onnxmend.lowerings.image.sampling import (
     read,
     real,
     total,
+    weighted_sum,
     within,
 )
 from onnxmend.lowerings.registry import lowering
@@ -62,15 +65,11 @@ class _Bins:
 def roi_align(site: Site, g: Emitter) -> Tensor:
     x, ratio = g.input(), site.attr("sampling_ratio")
     image = g.clamp(g.input(2), 0, x.size(0) - 1).unsqueeze(1, 2)
-    down = _bins(site, g, 1, site.attr("output_height"), x.size(2))
-    across = _bins(site, g, 0, site.attr("output_width"), x.size(3))
+    down, across = _bins(site, g.input(1).cast(FLOAT) * site.attr("spatial_scale"), x.size(2), x.size(3))
     averaged = site.attr("mode") == "avg"
     if ratio <= 0:
         return (_adaptive_mean if averaged else _adaptive_maximum)(x, image, down, across)
-    rows, columns = (
-        [tap for sample in range(ratio) for tap in bins.taps(real(g, sample))] for bins in (down, across)
-    )
-    columns = [Tap(index.transpose([0, 2, 1]), weight.transpose([0, 2, 1])) for index, weight in columns]
+    rows, columns = _grid(ratio, down, across)
     if averaged:
         shares = [tap.scaled(real(g, 1 / ratio**2)) for tap in rows]
         return interpolate(x, image, [shares, columns]).move_axis(-1, 1)
@@ -79,15 +78,51 @@ def roi_align(site: Site, g: Emitter) -> Tensor:
     return pairwise(g.maximum, terms).move_axis(-1, 1)
 
 
-def _bins(site: Site, g: Emitter, column: int, count: int, length: Size) -> _Bins:
-    boxes = g.input(1).cast(FLOAT) * site.attr("spatial_scale")
-    centred = site.attr("coordinate_transformation_mode", "output_half_pixel") == "half_pixel"
+def from_pyramid(
+    op: Operation, levels: Sequence[Tensor], level: Tensor, image: Tensor, boxes: Tensor
+) -> Tensor:
+    """The mean over a fixed grid, where each region names its own level and is scaled to it already."""
+    g, ratio = boxes.g, op.attr("sampling_ratio")
+    tables = [pixel_rows(each) for each in levels]
+    starts = [0, *itertools.accumulate(table.size(0) for table in tables[:-1])]
+    start, batch, height, width = (
+        g.vector(numbers).gather(level).unsqueeze(1, 2)
+        for numbers in (starts, *([each.size(axis) for each in levels] for axis in (0, 2, 3)))
+    )
+    first_line = g.clamp(image.unsqueeze(1, 2), 0, batch - 1) * height
+    rows, columns = _grid(ratio, *_bins(op, boxes, height, width))
+    taps = [
+        Tap(
+            start + (first_line + row.pixel) * width + column.pixel,
+            row.weight / float(ratio**2) * column.weight,
+        )
+        for row, column in itertools.product(rows, columns)
+    ]
+    return weighted_sum(g.concat(tables, 0), taps).move_axis(-1, 1)
+
+
+def _bins(op: Operation, boxes: Tensor, height: Size, width: Size) -> tuple[_Bins, _Bins]:
+    """Down and across, for boxes in the image's own pixels."""
+    g, ratio = boxes.g, op.attr("sampling_ratio")
+    centred = op.attr("coordinate_transformation_mode", "output_half_pixel") == "half_pixel"
     boxes = (boxes - 0.5 if centred else boxes).unsqueeze(2)
-    first, last = boxes.slice(1, column, column + 1), boxes.slice(1, column + 2, column + 3)
-    extent = (last - first if centred else g.maximum(last - first, 1.0)) / float(count)
-    ratio = site.attr("sampling_ratio")
-    samples = real(g, ratio) if ratio > 0 else g.op("Ceil", extent)
-    return _Bins(first + g.arange(count, FLOAT).unsqueeze(1) * extent, extent, samples, length)
+
+    def along(column: int, count: int, length: Size) -> _Bins:
+        first, last = boxes.slice(1, column, column + 1), boxes.slice(1, column + 2, column + 3)
+        extent = (last - first if centred else g.maximum(last - first, 1.0)) / float(count)
+        samples = real(g, ratio) if ratio > 0 else g.op("Ceil", extent)
+        return _Bins(first + g.arange(count, FLOAT).unsqueeze(1) * extent, extent, samples, length)
+
+    return along(1, op.attr("output_height"), height), along(0, op.attr("output_width"), width)
+
+
+def _grid(ratio: int, down: _Bins, across: _Bins) -> tuple[list[Tap], list[Tap]]:
+    """The taps of a fixed grid, which broadcast to `[regions, bins down, bins across]`."""
+    g = down.start.g
+    rows, columns = (
+        [tap for sample in range(ratio) for tap in bins.taps(real(g, sample))] for bins in (down, across)
+    )
+    return rows, [Tap(index.transpose([0, 2, 1]), weight.transpose([0, 2, 1])) for index, weight in columns]
 
 
 def _mean_weights(g: Emitter, bins: _Bins) -> Tensor:

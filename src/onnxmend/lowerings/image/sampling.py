@@ -144,16 +144,20 @@ def read(rows: Tensor, tap: Tap) -> Tensor:
 
 def interpolate(images: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
     """The weighted sum of the `corners`, with the channels as a new last axis."""
-    g, rows, every = images.g, pixel_rows(images), list(corners(images, image, taps))
+    return weighted_sum(pixel_rows(images), list(corners(images, image, taps)))
+
+
+def weighted_sum(rows: Tensor, every: Sequence[Tap]) -> Tensor:
+    g = rows.g
     if len(every) == 1:
         return read(rows, every[0])
 
-    def weighted_sum(some: Sequence[Tap]) -> Tensor:
+    def product(some: Sequence[Tap]) -> Tensor:
         weights = g.stack([tap.weight for tap in some], -1).unsqueeze(-2).cast(rows.dtype)
         return weights @ rows.gather(g.stack([tap.pixel for tap in some], -1))
 
     starts = range(0, len(every), _CORNERS_PER_PRODUCT)
-    return total(weighted_sum(every[first : first + _CORNERS_PER_PRODUCT]) for first in starts).squeeze(-2)
+    return total(product(every[first : first + _CORNERS_PER_PRODUCT]) for first in starts).squeeze(-2)
 
 
 def _inner_lobe(distance: Tensor, sharpness: float) -> Tensor:
