@@ -103,6 +103,15 @@ def test_negative_pad():
     assert_repairs(model, "pad-negative", feeds=[feed], rtx_rejects=False)
 
 
+@pytest.mark.parametrize("pads", [[-4, 3], [3, -4]])
+@pytest.mark.parametrize("target", ["7.1", "8.2"])
+def test_a_crop_longer_than_the_axis(pads, target):
+    graph = "m (float[N] x) => (float[M] y) { y = Pad(x, pads, fill) }"
+    model = parse(graph, pads=pads, fill=np.float32(-1))
+    profile = make_profile(None, "x:2", "x:5", "x:12")
+    assert_same_outputs(model, repaired(model, target, profile), EVERY_LENGTH[1:])
+
+
 def test_empty_last_input():
     model, feed = one_node("Slice", X, *constants([1], [3], [2], None))
     assert_repairs(model, "empty-last-input", feeds=[feed])

@@ -30,10 +30,14 @@ def pad_again(site: Site, g: Emitter, x: Tensor, amounts: Margins) -> Tensor:
 
 def crop(g: Emitter, x: Tensor, amounts: Margins) -> tuple[Tensor, Margins]:
     """What the negative amounts leave, and the amounts that remain."""
+    remaining: Margins = []
     for axis, (before, after) in enumerate(amounts):
-        start, cut = larger(g, 0 - before, 0), larger(g, 0 - after, 0)
-        x = x.slice(axis, start) if cut == 0 else x.slice(axis, start, x.size(axis) - cut)
-    return x, [(larger(g, before, 0), larger(g, after, 0)) for before, after in amounts]
+        start, cut, length = larger(g, 0 - before, 0), larger(g, 0 - after, 0), x.size(axis)
+        # A crop that takes the whole axis goes on into the fill at the other end.
+        excess = larger(g, start + cut - length, 0) if g.site.attr("mode") == "constant" else 0
+        remaining.append((larger(g, before - excess, 0), larger(g, after - excess, 0)))
+        x = x.slice(axis, start) if cut == 0 else x.slice(axis, start, larger(g, length - cut, 0))
+    return x, remaining
 
 
 def without_pad(site: Site, g: Emitter) -> Tensor:
