@@ -10,7 +10,8 @@ LEVEL = """
     pooled{n} = RoiAlign<output_height=2, output_width=3, sampling_ratio={ratio}, spatial_scale={scale}>
         (f{n}, boxes{n}, images{n})
 """
-BY_ELEMENTS = """more{n} = Unsqueeze(col{n}, last_two)  size{n} = Shape(pooled{n})  all{n} = Expand(more{n}, size{n})
+BY_ELEMENTS = """more{n} = Unsqueeze(col{n}, last_two)  size{n} = Shape(pooled{n})
+    all{n} = Expand(more{n}, size{n})
     y{m} = ScatterElements(y{n}, all{n}, pooled{n})"""
 BY_ROWS = "y{m} = ScatterND(y{n}, col{n}, pooled{n})"
 
@@ -42,7 +43,7 @@ def feeds():
 
 
 @pytest.mark.parametrize("write", [BY_ELEMENTS, BY_ROWS], ids=["elements", "rows"])
-def test_all_levels_are_pooled_at_once(write, hostile):
+def test_all_levels_are_pooled_at_once(write):
     model = pyramid(write, [2, 2])
     result = repaired(model)
     assert op_types(result).count("MatMul") == 4  # sixteen taps, four to a product
