@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from onnxmend.analysis import dims
 from onnxmend.lowerings.cumulative import doublings, shifted
+from onnxmend.lowerings.elementwise.integers import promoted
 from onnxmend.lowerings.gather import element_positions, row_positions
 from onnxmend.lowerings.positions import block_beside, from_front, positions
 from onnxmend.lowerings.registry import lowering
@@ -103,7 +104,7 @@ def _by_comparing(g: Emitter, data: Tensor, indices: Tensor, updates: Tensor, op
     neutral = _NEUTRAL[operator] if operator in _NEUTRAL else data.unsqueeze(2)
     terms = g.where(hits.unsqueeze(3), updates.unsqueeze(1), neutral)
     g.account_for(terms)
-    return g.op(operator, data, terms.reduce(_REDUCERS[operator], [2]))
+    return g.op(operator, data, promoted(terms).reduce(_REDUCERS[operator], [2]).cast(data.dtype))
 
 
 def _by_sorting(g: Emitter, data: Tensor, indices: Tensor, updates: Tensor, operator: str | None) -> Tensor:
