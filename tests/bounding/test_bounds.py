@@ -128,3 +128,14 @@ def test_compress_becomes_the_native_selection_where_there_is_one():
     assert "NonZero" in op_types(result) and output_names(result) == ["y0"]
     assert_same(model, result, [feed])
     assert output_names(repaired(model, "8.6", wishes=Wishes(static=True))) == ["y0", "y0_count"]
+
+
+def test_a_second_bounding_keeps_the_first_overflow():
+    model = model_of(
+        """m (float[9] x, int32[1] flag) => (float[?] y, int32[1] overflow) {
+        m = Greater(x, zero)  y = Compress(x, m)  overflow = Identity(flag) }"""
+    )
+    model.metadata_props.add(key="onnxmend.overflow_output", value="overflow")
+    result = repaired(model, wishes=Wishes(bounds={"": 3}))
+    flags = [read(result, positives(9, n) | {"flag": [old]})[1] for n, old in ((1, 0), (1, 1), (5, 0))]
+    assert flags == [False, True, True]

@@ -26,7 +26,7 @@ def _loser(step: Step, dtype: ir.DataType, to_the_largest: bool) -> float:
         return -math.inf if to_the_largest else math.inf
     if dtype == ir.DataType.INT64 and not step.target.has("int64"):
         dtype = ir.DataType.INT32
-    return dtype.min if to_the_largest else dtype.max
+    return int(dtype.min if to_the_largest else dtype.max)
 
 
 def _masked(step: Step, neutral: float, axes: list[int]) -> list[Padded]:

@@ -66,7 +66,7 @@ class Resampled(Deferred):
 
     def on_axes(self, source: Tensor, axes: list[int | None]) -> Resampled:
         """After axes of length 1 came or went. `axes` gives the old axis for each new one."""
-        readers = {new: self.readers[old] for new, old in enumerate(axes) if old in self.readers}
+        readers = {axes.index(old): reader for old, reader in self.readers.items()}
         lengths = tuple(1 if old is None else self.lengths[old] for old in axes)
         return Resampled(source, readers, lengths, self.origin)
 
