@@ -152,6 +152,14 @@ def test_int8_constants_are_refused_by_a_target_that_computes_in_int8():
     assert binding_types(assert_repairs(model, "unsupported-type", feeds=[feed])) == [T.INT8, T.INT8]
 
 
+def test_constant_int8_bounds_are_read_as_zero():
+    x = np.int8([-100, 100])
+    assert not findings(one_node("Clip", x, Const(np.int8(0)))[0])
+    model, feed = one_node("Clip", x, Const(np.int8(-7)))
+    assert severities(model, "rtx") == {"silent"}
+    assert_repairs(model, "unsupported-type", feeds=[feed], rtx_rejects=False)
+
+
 def test_a_scatter_that_adds_bytes_wraps_around():
     operands = np.uint8([250, 3]), np.int64([0, 0, 1]), np.uint8([4, 5, 255])
     assert_exact(*one_node("ScatterElements", *operands, reduction="add"), "rtx")

@@ -6,7 +6,7 @@ No release has int16, uint16, uint32 or uint64, and the parser stops with `Unsup
 or `Failed to convert ONNX date type to TensorRT data type`. bfloat16 comes with 9.0 and bool with
 7.0, and 6.0 has no int64 inputs. int8, the 4-bit integers and the 8-bit floats stand for quantised
 numbers, not for numbers to compute with. TensorRT-RTX does compute with int8, but not with int8
-constants: `Quantized constant is only allowed before DQ`.
+constants: `Quantized constant is only allowed before DQ`. As the bounds of a Clip it reads them as 0.
 
 ## The repair
 

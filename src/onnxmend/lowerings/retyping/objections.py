@@ -61,9 +61,7 @@ def _faults(work: Workspace, group: Group) -> Iterator[Fault]:
     elif dtype == _T.INT8 and can_bind(work, dtype):
         if node := next((node for node in group.nodes if _refuses_int8(work.site(node), group)), None):
             message = "The target takes int8 constants only for dequantising, and int8 not in every operator."
-            # A Clip with constant bounds builds, having read them as floats.
-            misread = node.op_type == "Clip" and all(x and is_literal(x) for x in node.inputs[1:])
-            yield Fault(message, "silent" if misread else "blocker", subject=node)
+            yield Fault(message, "silent" if _reads_bounds_as_zero(node) else "blocker", subject=node)
     elif not group.bindings and (group.nodes or dtype != _T.INT8):
         subject = group.nodes[0] if group.nodes else group.values[0]
         yield Fault(f"The target has no {name} tensors.", feature=_FEATURES.get(dtype), subject=subject)
@@ -99,9 +97,15 @@ def _takes_uint8(site: Site) -> bool:
     return site.op_type in (*_CASTS, "Identity", "Pow")
 
 
+def _reads_bounds_as_zero(node: ir.Node) -> bool:
+    """A Clip of int8 between constants builds, with 0 for each of them."""
+    return node.op_type == "Clip" and all(x is not None and is_literal(x) for x in node.inputs[1:])
+
+
 def _refuses_int8(site: Site, group: Group) -> bool:
-    if site.op_type == "Clip" and len(site.node.inputs) > 1:
-        return True
+    if site.op_type == "Clip":
+        bounds = map(site.constant, range(1, len(site.node.inputs)))
+        return not _reads_bounds_as_zero(site.node) or any(bound != 0 for bound in bounds)
     reads_weights = any(node is site.node for node, _ in group.weights)
     lacks_kernel = site.op_type in ("ConstantOfShape", "Einsum", "Mod")
     return reads_weights or lacks_kernel or any(body.initializers for body in subgraphs(site.node))
