@@ -24,26 +24,37 @@ class Lane:
     members: tuple[Member, ...]
     broadcasts: bool = False
     """Whether a member of length 1 serves every entry."""
+    later_axis: int | None = None
+    """The axis in the outputs after the first, where that is another."""
+
+    def axis_of(self, output: int) -> int:
+        return self.later_axis if output and self.later_axis is not None else self.axis
 
 
 LaneFunction = Callable[[Operation], list[Lane]]
-_LANE_FUNCTIONS: dict[str, LaneFunction] = {}
+_LANE_FUNCTIONS: dict[tuple[str, str], LaneFunction] = {}
+_MICROSOFT = "com.microsoft"
 
 ELEMENTWISE = frozenset(f"{UNARY} {BROADCASTING} Clip PRelu".split())
 
 
 def lanes_of(op: Operation) -> list[Lane]:
     """Only those that are proven. An axis that is in none may be mixed in any way."""
-    function = None if op.node.domain else _LANE_FUNCTIONS.get(op.op_type)
+    function = _LANE_FUNCTIONS.get((op.node.domain, op.op_type))
     try:
         return function(op) if function else []
     except (NotKnown, Mismatch):
         return []
 
 
-def _lanes(op_types: str) -> Callable[[LaneFunction], LaneFunction]:
+def has_lanes(op: Operation) -> bool:
+    """Whether the operator is understood, so that an axis in no lane is indeed worked across."""
+    return (op.node.domain, op.op_type) in _LANE_FUNCTIONS
+
+
+def _lanes(op_types: str, domain: str = "") -> Callable[[LaneFunction], LaneFunction]:
     def register(function: LaneFunction) -> LaneFunction:
-        _LANE_FUNCTIONS.update(dict.fromkeys(op_types.split(), function))
+        _LANE_FUNCTIONS.update({(domain, op_type): function for op_type in op_types.split()})
         return function
 
     return register
@@ -96,6 +107,7 @@ def _dropout(op: Operation) -> list[Lane]:
 
 
 @_lanes("QuantizeLinear DequantizeLinear")
+@_lanes("QuantizeLinear DequantizeLinear", _MICROSOFT)
 def _quantiser(op: Operation) -> list[Lane]:
     if op.attr("block_size"):
         return []
@@ -263,3 +275,74 @@ def _einsum(op: Operation) -> list[Lane]:
         for axis, label in enumerate(result)
         if all(term.count(label) <= 1 for term in terms)
     ]
+
+
+@_lanes("MatMulInteger QLinearMatMul")
+def _quantised_matmul(op: Operation) -> list[Lane]:
+    """Those of the left factor, where the right one is a matrix and the left has a single scale."""
+    right, scales = (3, (1, 2, 6, 7)) if op.op_type == "QLinearMatMul" else (1, (2,))
+    per_tensor = all(fact.size == 1 for index in scales if (fact := op.optional(index)))
+    return _in_place(range(_rank(op) - 1)) if per_tensor and _rank(op, right) == 2 else []
+
+
+@_lanes("GatherElements Scatter ScatterElements")
+def _by_element(op: Operation) -> list[Lane]:
+    alike = [axis for axis in _others(op, [op.axis()]) if op.fact().dims[axis] == op.fact(1).dims[axis]]
+    return _in_place(alike, _present(op))
+
+
+@_lanes("GRU LSTM RNN")
+def _recurrent(op: Operation) -> list[Lane]:
+    axis = 0 if op.attr("layout") else 1
+    members = [(0, axis), (4, 0), (5, axis), (6, axis)]
+    return [Lane(2 * axis, tuple(each for each in members if op.optional(each[0])), later_axis=axis)]
+
+
+@_lanes("ReverseSequence")
+def _reverse_sequence(op: Operation) -> list[Lane]:
+    axis = op.attr("batch_axis")
+    return [Lane(axis, ((0, axis), (1, 0))), *_in_place(range(2, _rank(op)))]
+
+
+@_lanes("Attention")
+def _attention(op: Operation) -> list[Lane]:
+    # The mask broadcasts, and so has a batch only at its full rank.
+    members = [index for index in _present(op) if index != 3 or _rank(op, 3) == 4]
+    return _in_place([0], members)
+
+
+@_lanes("RotaryEmbedding")
+def _rotary_embedding(op: Operation) -> list[Lane]:
+    return _in_place([0], (0, 3) if op.optional(3) else (0, 1, 2))
+
+
+@_lanes("DFT")
+def _dft(op: Operation) -> list[Lane]:
+    return _in_place(_others(op, [*(op.axes("axis") or [_rank(op) - 2]), _rank(op) - 1]))
+
+
+@_lanes("MeanVarianceNormalization")
+def _mean_variance_normalization(op: Operation) -> list[Lane]:
+    return _in_place(_others(op, op.axes() or range(_rank(op))))
+
+
+@_lanes("Col2Im ImageScaler STFT")
+@_lanes("GroupNorm QLinearAveragePool QLinearGlobalAveragePool", _MICROSOFT)
+def _by_first_axis(op: Operation) -> list[Lane]:
+    return _in_place([0])
+
+
+@_lanes("BiasGelu FastGelu Gelu QLinearLeakyRelu QLinearSigmoid QuickGelu", _MICROSOFT)
+@_lanes("Binarizer Imputer Normalizer Scaler", "ai.onnx.ml")
+def _by_row(op: Operation) -> list[Lane]:
+    return _in_place(range(_rank(op) - 1))
+
+
+@_lanes("QLinearAdd QLinearMul", _MICROSOFT)
+def _quantised_elementwise(op: Operation) -> list[Lane]:
+    return _broadcast({0: _rank(op, 0), 3: _rank(op, 3)})
+
+
+@_lanes("SkipLayerNormalization SkipSimplifiedLayerNormalization", _MICROSOFT)
+def _skip_layer_normalization(op: Operation) -> list[Lane]:
+    return _in_place([0], (0, 1)) if _rank(op, 0) == _rank(op, 1) else []

@@ -68,7 +68,7 @@ def _through(op: Operation, operand: int, axis: int, partners: list[Place]) -> l
     for lane in lanes_of(op):
         if (operand, axis) in lane.members:
             partners += [(value, own) for index, own in lane.members if (value := op.operand(index))]
-            return [(output, lane.axis) for output in op.node.outputs]
+            return [(output, lane.axis_of(index)) for index, output in enumerate(op.node.outputs)]
     raise NotKnown("its entries are mixed")
 
 

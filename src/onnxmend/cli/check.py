@@ -24,6 +24,7 @@ _ALL = "all"
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @options.target
 @options.shapes
+@options.batch
 @options.samples
 @options.plugins
 @options.no_builder

@@ -30,6 +30,7 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
 @click.option("-o", "--output", metavar="OUT", help="Default: NAME.repaired.onnx beside the model.")
 @options.target
 @options.shapes
+@options.batch
 @options.samples
 @options.plugins
 @click.option(

@@ -79,7 +79,7 @@ def given(**keywords: Any) -> dict[str, Any]:
 def repeated(keywords: Mapping[str, Any]) -> list[str]:
     """The flags among `keywords` that describe the job, for a suggested next command."""
     words = []
-    for name in ("target", *_SHAPE_FLAGS):
+    for name in ("target", "batch", *_SHAPE_FLAGS):
         if keywords.get(name):
             words += [f"--{name.replace('_', '-')}", keywords[name]]
     for name, flag in (("samples", "--sample"), ("plugins", "--plugin")):
@@ -94,6 +94,11 @@ target = click.option(
     metavar="TARGET",
     help="rtx, a release (8.2), a JetPack (jetpack-4.6.1) or a board (jetson-nano). "
     "Default: the TensorRT on this machine, else the newest.",
+)
+batch = click.option(
+    "--batch",
+    metavar="MIN:OPT:MAX",
+    help="The range of the batch, or one size, whatever the model was exported for.",
 )
 samples = click.option(
     "--sample",

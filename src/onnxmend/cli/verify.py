@@ -17,6 +17,7 @@ from onnxmend.reports.verify import show_verify
 @click.argument("original")
 @click.argument("repaired")
 @options.shapes
+@options.batch
 @options.samples
 @options.tolerance
 @options.as_json

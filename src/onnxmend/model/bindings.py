@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxmend.errors import InputError, suggest
+from onnxmend.model.batch import can_be_the_batch, check_opened_axes
 from onnxmend.model.graphs import remove_dead_code, runtime_inputs
 from onnxmend.model.metadata import PROFILE_KEY
 from onnxmend.model.normal_form import sort_nodes
@@ -44,6 +45,7 @@ def complete_profile(model: ir.Model, given: Profile) -> dict[str, ShapeRange]:
             raise InputError(
                 f"This model was repaired for '{name}' from {ends} only: start from the original."
             )
+    check_opened_axes(model, given)
     return {name: found for name in inputs if (found := given.get(name) or recorded.get(name))}
 
 
@@ -107,7 +109,8 @@ def _check_range(value: ir.Value, span: ShapeRange) -> None:
     if len(declared) != len(span.min):
         raise InputError(f"{conflict}: the ranks differ.")
     for axis, dim in enumerate(declared):
-        if axis > 0 and isinstance(dim, int) and not span.min[axis] == dim == span.max[axis]:
+        is_fixed = isinstance(dim, int) and not can_be_the_batch(declared, axis)
+        if is_fixed and not span.min[axis] == dim == span.max[axis]:
             raise InputError(f"{conflict}: of the fixed axes, only the batch can change after export.")
 
 

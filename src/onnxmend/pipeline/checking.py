@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxmend.findings import Finding
+from onnxmend.model.batch import BatchSizes
 from onnxmend.model.bindings import describe_bindings
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.load import ModelSource
@@ -32,6 +33,7 @@ def check(
     min_shapes: Shapes | None = None,
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
+    batch: BatchSizes | None = None,
     samples: Sequence[SampleSource] = (),
     plugins: Iterable[str] = (),
     builder: bool = True,
@@ -40,7 +42,7 @@ def check(
 ) -> CheckReport:
     """Find every cause at once. Nothing is written. Bad input raises `InputError`."""
     release = resolve_target(target, plugins=plugins)
-    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
     inputs = describe_bindings(runtime_inputs(job.model))
     with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch:
         file = job.on_disk(Path(scratch)) if builder else None
@@ -62,6 +64,7 @@ def check_releases(
     min_shapes: Shapes | None = None,
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
+    batch: BatchSizes | None = None,
     samples: Sequence[SampleSource] = (),
     plugins: Iterable[str] = (),
     progress: Progress = silent,
@@ -69,7 +72,7 @@ def check_releases(
     """The prediction for every known release, from one analysis."""
     declared = resolve_target("rtx", plugins=plugins).declared_plugins
     targets = [replace(each, declared_plugins=declared) for each in all_targets()]
-    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
     work = job.workspace(job.model, targets[0])
     evidence = BuildEvidence(skipped="No builder is asked for the matrix of releases.")
     reports = []

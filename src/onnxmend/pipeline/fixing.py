@@ -20,6 +20,7 @@ from onnxmend.engine import repair
 from onnxmend.errors import InputError
 from onnxmend.findings import Finding
 from onnxmend.lowerings import has_lowering
+from onnxmend.model.batch import BatchSizes
 from onnxmend.model.bindings import describe_bindings, keep_outputs, record_profile
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.load import ModelSource, source_files
@@ -53,6 +54,7 @@ def fix(
     min_shapes: Shapes | None = None,
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
+    batch: BatchSizes | None = None,
     samples: Sequence[SampleSource] = (),
     plugins: Iterable[str] = (),
     outputs: Sequence[str] = (),
@@ -71,7 +73,7 @@ def fix(
     """
     release = resolve_target(target, plugins=plugins)
     wishes = Wishes(static, _checked_bounds(bounds), nms_plugin=nms == "plugin")
-    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
         destination = scratch / "repaired.onnx" if output is None else output

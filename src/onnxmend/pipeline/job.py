@@ -10,7 +10,9 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from onnxmend.analysis.inputs import misleading_names
 from onnxmend.folding import inline_functions
+from onnxmend.model.batch import BatchSizes, opened_axes, with_batch
 from onnxmend.model.bindings import apply_profile, complete_profile, pinned_axes
 from onnxmend.model.load import ModelSource, load_model
 from onnxmend.model.profile import Profile
@@ -31,8 +33,14 @@ class Job:
     """A file that holds `model`, if there is one yet."""
 
     @staticmethod
-    def open(source: ModelSource, ranges: Profile, samples: Sequence[SampleSource] = ()) -> Job:
+    def open(
+        source: ModelSource,
+        ranges: Profile,
+        samples: Sequence[SampleSource] = (),
+        batch: BatchSizes | None = None,
+    ) -> Job:
         model = load_model(source)
+        ranges = ranges if batch is None else with_batch(model, ranges, batch)
         file = None if isinstance(source, onnx.ModelProto) else Path(source)
         label = "the model" if file is None else os.fspath(file)
         return Job(label, model, {}, [], file).narrowed(ranges, samples)
@@ -50,10 +58,12 @@ class Job:
     def workspace(self, model: ir.Model, target: Target, wishes: Wishes | None = None) -> Workspace:
         """Takes over `model`, which is the job's own or a copy of it."""
         calls = inline_functions(model)
-        pinned = pinned_axes(model, self.profile)
-        reshaped = apply_profile(model, self.profile)
+        pinned, opened = pinned_axes(model, self.profile), opened_axes(model, self.profile)
         examples = [{name: array.shape for name, array in sample.feed.items()} for sample in self.samples]
+        names = misleading_names(model, self.profile, examples)
+        reshaped = apply_profile(model, self.profile)
         work = Workspace(model, target, self.profile, examples, wishes)
-        work.inlined_calls, work.changed = calls, reshaped
-        work.pinned_axes = pinned
+        work.inlined_calls, work.changed, work.opened_axes = calls, reshaped, opened
+        work.pinned_axes, work.misleading_in_file = pinned, names
+        work.opened_axes = opened
         return work

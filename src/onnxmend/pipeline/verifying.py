@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnxmend.model.batch import BatchSizes, with_batch
 from onnxmend.model.load import ModelSource
 from onnxmend.model.profile import Shapes, make_profile
 from onnxmend.pipeline.job import Job
@@ -23,6 +24,7 @@ def verify(
     min_shapes: Shapes | None = None,
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
+    batch: BatchSizes | None = None,
     samples: Sequence[SampleSource] = (),
     tolerance: float | None = None,
     progress: Progress = silent,
@@ -32,7 +34,8 @@ def verify(
     before = Job.open(original, {})
     known = {value.name for value in before.model.graph.inputs}
     recorded = {name: span for name, span in after.profile.items() if name in known}
-    before = before.narrowed(recorded | make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    ranges = recorded | make_profile(shapes, min_shapes, opt_shapes, max_shapes)
+    before = before.narrowed(ranges if batch is None else with_batch(before.model, ranges, batch), samples)
     with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch:
         verification = compare_models(
             before.on_disk(Path(scratch)),

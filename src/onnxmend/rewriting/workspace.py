@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxmend.analysis import Analysis, Array, Fact, Operation
 from onnxmend.analysis.inputs import Examples
 from onnxmend.analysis.operation import Key
+from onnxmend.model.batch import OpenedAxes
 from onnxmend.model.graphs import values_of, walk
 from onnxmend.model.profile import Profile
 from onnxmend.model.provenance import record_origins
@@ -61,6 +62,10 @@ class Workspace:
         """The user's nodes that called functions of the model, which are inlined before all else."""
         self.pinned_axes: dict[str, list[int]] = {}
         """The axes of each input that the user's file leaves open, and only the given shapes fix."""
+        self.misleading_in_file: dict[str, list[tuple[ir.Value, int]]] = {}
+        """Misleading names of input axes in the user's file, which fixing those axes would hide."""
+        self.opened_axes: OpenedAxes = {}
+        """The fixed axes to which the given shapes give other sizes, until the model follows them."""
         self.changed = False
         self.is_folded = False
         self.folded_growth = 0

@@ -1,63 +1,101 @@
-"""A reference for a batch that the original cannot take whole: the original, a few rows at a time."""
+"""A reference for a batch that the original cannot take whole: the original, a few items at a time."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
+from onnxmend.analysis.failures import exported_batch
+from onnxmend.folding import inline_functions
+from onnxmend.model.batch import Batch, batch_of, opened_axes, with_static_inputs
+from onnxmend.model.bindings import apply_profile
 from onnxmend.model.profile import Profile, Shape
-from onnxmend.verification.interface import Array, Feed, model_inputs
+from onnxmend.verification.interface import Array, Feed
 from onnxmend.verification.runner import CannotRun, Outputs
 from onnxmend.verification.subject import Subject
 
 
-def run_in_rows(original: Subject, profile: Profile, feed: Feed) -> list[Outputs]:
-    """The original's outputs for each part of the batch; none unless the profile asks for such a batch."""
-    batched = {}
-    for given in model_inputs(original.model):
-        span = profile.get(given.name)
-        if span is None or not span.min:
-            continue
-        declared = given.dims[0] if given.dims else ""
-        if isinstance(declared, int) and (span.min[0], span.max[0]) != (declared, declared):
-            batched[given.name] = declared
-        elif isinstance(declared, str) and span.max[0] > 1:
-            batched[given.name] = 1
-    steps, sizes = set(batched.values()), {len(feed[name]) for name in batched}
-    if len(steps) != 1 or len(sizes) != 1 or 0 in steps | sizes or steps == sizes:
-        return []
-    step, size = steps.pop(), sizes.pop()
-    results = []
-    for start in range(0, size, step):
-        # A last part that is too short is filled up from the start of the batch.
-        rows = np.arange(start, start + step) % size
+@dataclass(frozen=True)
+class Parts:
+    """The original's outputs for each part of a batch."""
+
+    outputs: list[Outputs]
+    share: Fraction
+    """How much of them belongs to the batch. The rest only fills up the last part."""
+
+    def joined(self, shapes: Mapping[str, Shape]) -> Outputs:
+        """As one batch, each output along the axis that gives it the shape in `shapes`."""
+        return {
+            name: self._join([part[name] for part in self.outputs], shapes.get(name))
+            for name in self.outputs[0]
+        }
+
+    def _join(self, pieces: list[Array], shape: Shape | None) -> object:
+        if not isinstance(pieces[0], np.ndarray):
+            items = [item for piece in pieces for item in piece]
+            return items[: int(len(items) * self.share)]
+        if pieces[0].shape == shape and all(np.array_equal(piece, pieces[0]) for piece in pieces):
+            return pieces[0]
+        for axis in range(pieces[0].ndim):
+            if len({piece.shape[:axis] + piece.shape[axis + 1 :] for piece in pieces}) == 1:
+                whole = np.concatenate(pieces, axis)
+                whole = whole.take(range(int(whole.shape[axis] * self.share)), axis)
+                if shape is None or whole.shape == shape:
+                    return whole
+        return np.stack(pieces) if len({piece.shape for piece in pieces}) == 1 else pieces[0]
+
+
+class Itemwise:
+    """Runs the original at the batch that it was exported for."""
+
+    def __init__(self, original: Subject, profile: Profile) -> None:
+        self._original, self._profile = original, profile
+
+    def run(self, feed: Feed) -> Parts | None:
+        """None unless the feed holds another batch, whose parts the original can run."""
+        batch = self._batch
+        sizes = {feed[name].shape[axis] for name, axis in batch.axes.items()} if batch else set()
+        if batch is None or len(sizes) != 1 or (size := sizes.pop()) == 0:
+            return None
+        step, outputs = self._exported, []
+        if size == step and batch.declared in (None, step):
+            return None
         try:
-            results.append(original.run(feed | {name: feed[name][rows] for name in batched}))
+            for start in range(0, size, step):
+                # A last part that is too short is filled up from the start of the batch.
+                rows = np.arange(start, start + step) % size
+                part = {name: feed[name].take(rows, axis) for name, axis in batch.axes.items()}
+                outputs.append(self._subject.run(feed | part))
         except CannotRun:
-            return []
-    if size % step:
-        results[-1] = {name: _first_rows(value, step, size % step) for name, value in results[-1].items()}
-    return results
+            return None
+        return Parts(outputs, Fraction(size, step * len(outputs)))
 
+    @functools.cached_property
+    def _batch(self) -> Batch | None:
+        model = self._original.model
+        return batch_of(model, self._profile, opened_axes(model, self._profile))
 
-def joined(parts: list[Outputs], shapes: Mapping[str, Shape]) -> Outputs:
-    """The parts as one batch, each output along the axis that gives it the shape in `shapes`."""
-    return {name: _join([part[name] for part in parts], shapes.get(name)) for name in parts[0]}
+    @functools.cached_property
+    def _exported(self) -> int:
+        assert self._batch is not None
+        model = self._original.copy()
+        inline_functions(model)
+        return exported_batch(model, self._profile, self._batch) or self._batch.declared or 1
 
-
-def _first_rows(value: object, step: int, count: int) -> object:
-    return value[:count] if isinstance(value, np.ndarray) and value.shape[:1] == (step,) else value
-
-
-def _join(pieces: list[Array], shape: Shape | None) -> object:
-    if not isinstance(pieces[0], np.ndarray):
-        return [item for piece in pieces for item in piece]
-    if pieces[0].shape == shape and all(np.array_equal(piece, pieces[0]) for piece in pieces):
-        return pieces[0]
-    for axis in range(pieces[0].ndim):
-        if len({piece.shape[:axis] + piece.shape[axis + 1 :] for piece in pieces}) == 1:
-            whole = np.concatenate(pieces, axis)
-            if shape is None or whole.shape == shape:
-                return whole
-    return np.stack(pieces) if len({piece.shape for piece in pieces}) == 1 else pieces[0]
+    @functools.cached_property
+    def _subject(self) -> Subject:
+        """The original; with its inputs put back, if they were edited to another fixed size."""
+        assert self._batch is not None
+        if self._batch.declared in (None, self._exported):
+            return self._original
+        model, runner = self._original.copy(), self._original.runner
+        apply_profile(model, self._batch.at(self._exported, with_static_inputs(model, self._profile)))
+        for value in (value for node in model.graph for value in node.outputs):
+            value.shape = None
+        subject = Subject(runner, runner.write(model), model)
+        subject.load()
+        return subject

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnxmend.model.profile import Profile, Shape
-from onnxmend.verification.batching import joined, run_in_rows
+from onnxmend.verification.batching import Itemwise, Parts
 from onnxmend.verification.divergence import first_divergence
 from onnxmend.verification.evidence import Evidence
 from onnxmend.verification.interface import Feed, model_inputs, shapes_of
@@ -36,11 +37,11 @@ class Comparison:
     def run(self, label: str, feed: Feed, is_sample: bool) -> None:
         """Add one run to the evidence. Raises `CannotRun` if the original gives nothing to compare with."""
         record, evidence = Run(label, shapes_of(feed)), self.evidence
-        refusal, want, parts = None, {}, []
+        refusal, want, parts = None, {}, None
         try:
             want = self.original.run(feed)
         except CannotRun as error:
-            if isinstance(error, TooSlow) or not (parts := run_in_rows(self.original, self.profile, feed)):
+            if isinstance(error, TooSlow) or not (parts := self._itemwise.run(feed)):
                 raise
             refusal = error
         try:
@@ -61,7 +62,7 @@ class Comparison:
         parts = parts or self._parts_if_scrambled(feed, want, got)
         if parts:
             evidence.note("The original has a fixed batch, so it ran larger batches a part at a time.")
-            want = joined(parts, self._unpadded_shapes(got))
+            want = parts.joined(self._unpadded_shapes(got))
         checks = self._check_all(want, got) if parts else self._check_with_care(feed, want, got)
         evidence.runs.append(dataclasses.replace(record, outputs=tuple(checks)))
         if failed := {check.name: check for check in checks if not check.ok}:
@@ -75,15 +76,18 @@ class Comparison:
         for name, value in want.items():
             evidence.observe(name, self.decoder.as_array(name, value))
 
-    def _parts_if_scrambled(self, feed: Feed, want: Outputs, got: Outputs) -> list[Outputs]:
+    @functools.cached_property
+    def _itemwise(self) -> Itemwise:
+        return Itemwise(self.original, self.profile)
+
+    def _parts_if_scrambled(self, feed: Feed, want: Outputs, got: Outputs) -> Parts | None:
         """With its batch baked into a Reshape, an original may run on a larger one and misshape it."""
         shapes = self._unpadded_shapes(got)
         if self._unpadded_shapes(want).items() <= shapes.items():
-            return []
-        parts = run_in_rows(self.original, self.profile, feed)
-        return (
-            parts if parts and self._unpadded_shapes(joined(parts, shapes)).items() <= shapes.items() else []
-        )
+            return None
+        parts = self._itemwise.run(feed)
+        fits = parts and self._unpadded_shapes(parts.joined(shapes)).items() <= shapes.items()
+        return parts if fits else None
 
     def _unpadded_shapes(self, outputs: Outputs) -> dict[str, Shape]:
         return {

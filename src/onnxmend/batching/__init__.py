@@ -1,0 +1,6 @@
+"""Changing the batch after export.
+
+The model is analysed at the batch that it was exported for. Every tensor then either holds the items
+at a known place, or is shared by them and keeps the value that it has there. `tracing` finds the places
+and plans the edits without touching the model, and `editing` makes them.
+"""

@@ -1,0 +1,223 @@
+"""Carrying out a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis import Dim
+from onnxmend.analysis.control_flow import truth_of
+from onnxmend.analysis.shapes.indexing import slice_windows
+from onnxmend.batching.plan import Change, Fit, Place, Plan
+from onnxmend.batching.routes import INDEXING, MEASURING, only_reshapes
+from onnxmend.folding.control_flow import settle_if
+from onnxmend.model.graphs import runtime_inputs
+from onnxmend.rewriting import Decline, Emitter, Size, Tensor, Workspace, edit
+from onnxmend.rewriting.tensor import TO_THE_END
+
+_OPSET_WITH_EXPAND = 8
+_OPSET_WITH_RANGE = 11
+
+
+def opset_for(plan: Plan) -> int:
+    if any(change.restated and _moves_indices(change, plan) for change in plan.changes):
+        return _OPSET_WITH_RANGE
+    return _OPSET_WITH_EXPAND if plan.changes or plan.reordered else 1
+
+
+def carry_out(plan: Plan, work: Workspace, rule: str) -> None:
+    """Readers are edited before their operands are replaced, so that the plan's values stay the model's."""
+    work.analysis = plan.widened_analysis()
+    for value in plan.reordered:
+        with edit(work, None, rule) as g:
+            place = plan.places[value]
+            fit = Fit(Place(place.axis), plan.analysis[value].dims[place.axis])
+            ordered = _Editor(plan, g).fitted(value, fit).value
+        ordered.type, ordered.shape = value.type, value.shape
+        outputs = work.model.graph.outputs
+        for index in [index for index, output in enumerate(outputs) if output is value]:
+            outputs[index] = ordered
+        value.name, ordered.name = ordered.name, value.name
+    for change in reversed(plan.changes):
+        if change.node.op_type != "If":
+            with edit(work, change.node, rule) as g:
+                _Editor(plan, g).apply(change)
+    for change in plan.changes:
+        if change.node.op_type == "If":
+            settle_if(
+                work.site(change.node), bool(truth_of(plan.analysis.operation(change.node).fact())), rule
+            )
+
+
+def _moves_indices(change: Change, plan: Plan) -> bool:
+    return change.node.op_type in INDEXING and not only_reshapes(plan.analysis.operation(change.node))
+
+
+class _Editor:
+    def __init__(self, plan: Plan, g: Emitter) -> None:
+        self.plan, self.g = plan, g
+
+    @property
+    def batch(self) -> Size:
+        given = next(v for v in runtime_inputs(self.plan.analysis.model) if v in self.plan.places)
+        return self.g.tensor(given).size(self.plan.places[given].axis)
+
+    def apply(self, change: Change) -> None:
+        g, node = self.g, change.node
+        operands = {
+            index: self.fitted(value, change.fits[index])
+            for index, value in enumerate(node.inputs)
+            if value is not None and index in change.fits
+        }
+        if change.restated:
+            if node.op_type in MEASURING:
+                return g.replace(node, self._measured())
+            if only_reshapes(g.site):
+                return g.replace(node, self._reshaped())
+            if node.op_type == "Slice":
+                return g.replace(node, self._sliced())
+            if node.op_type in INDEXING:
+                operands[1] = self._own_indices(change, operands.get(1, g.input(1)))
+            else:
+                index = 1 if node.op_type == "Expand" else 3
+                operands[index] = self._sizes_operand(index, operands.get(0, g.input()))
+        for index, operand in operands.items():
+            node.replace_input_with(index, operand.value)
+        return None
+
+    def fitted(self, value: ir.Value, fit: Fit) -> Tensor:
+        """A value with the batch at another place, or with a copy of itself for each item."""
+        x, place, axis = self.g.tensor(value), self.plan.places.get(value), fit.place.axis
+        outer, sizes = _fixed(fit.place.outer), self._exported_sizes(value)
+        stretched = self.plan.analysis[value].dims[axis] != fit.length
+        if place is None and self.plan.exported > 1:
+            contents = x.constant
+            assert contents is not None
+            items = contents.reshape(*contents.shape[:axis], outer, self.plan.exported, -1)[..., 0, :]
+            x = self.g.const(items.reshape(*contents.shape[:axis], -1, *contents.shape[axis + 1 :]))
+            sizes = x.sizes
+        elif place is not None:
+            wanted = Place(axis) if stretched else fit.place
+            x = x if place == wanted else self._moved(x, sizes, place, wanted)
+            if not stretched:
+                return x
+        inner = (_fixed(fit.length) // self.plan.exported if stretched else sizes[axis]) // outer
+        have = [1, 1 if place is None else self.batch, 1] if stretched else [outer, 1, inner]
+        return self._spread(x, sizes, axis, have, [outer, self.batch, inner])
+
+    def _moved(self, x: Tensor, sizes: list[Size], old: Place, new: Place) -> Tensor:
+        """By way of the front."""
+        before, after = (self.g.product([*sizes[: each.axis], _fixed(each.outer)]) for each in (old, new))
+        if not (isinstance(before, int) and before == after):
+            if before != 1:
+                x = x.reshape([before, self.batch, -1]).transpose([1, 0, 2])
+            if after != 1:
+                x = x.reshape([self.batch, after, -1]).transpose([1, 0, 2])
+        return x.reshape([*sizes[: new.axis], -1, *sizes[new.axis + 1 :]])
+
+    def _spread(self, x: Tensor, sizes: list[Size], axis: int, have: list[Size], want: list[Size]) -> Tensor:
+        """Split an axis into the factors that it has, expand those, and merge them again."""
+        factors = [(old, new) for old, new in zip(have, want, strict=True) if new != 1]
+        if not factors:
+            return x
+        ahead, behind = sizes[:axis], sizes[axis + 1 :]
+        if len(factors) > 1:
+            x = x.reshape([*ahead, *(old for old, _ in factors), *behind])
+        x = x.expand([*ahead, *(new for _, new in factors), *behind])
+        return x.reshape([*ahead, -1, *behind]) if len(factors) > 1 else x
+
+    def _exported_sizes(self, value: ir.Value) -> list[Size]:
+        x, place = self.g.tensor(value), self.plan.places.get(value)
+        sizes: list[Size] = []
+        for axis, dim in enumerate(self.plan.analysis[value].dims):
+            if isinstance(dim, int):
+                sizes.append(dim)
+            elif place and place.axis == axis:
+                sizes.append(x.size(axis) // self.batch * self.plan.exported)
+            else:
+                sizes.append(x.size(axis))
+        return sizes
+
+    def _measured(self) -> Tensor:
+        """Arithmetic on shapes goes on seeing the exported batch, like the constants that it meets."""
+        site = self.g.site
+        sizes = self._exported_sizes(self.g.input().value)
+        if site.op_type == "Size":
+            return self.g.as_tensor(self.g.product(sizes))
+        return self.g.vector(sizes[site.attr("start", 0) : site.attr("end")])
+
+    def _reshaped(self) -> Tensor:
+        """The batch's axis is the -1, unless another size can be had in no other way."""
+        x, result = self.g.input(), self.g.site.node.outputs[0]
+        axis, shape = self.plan.places[result].axis, self.plan.analysis[result].dims
+        sizes = [self._size_of(dim) if index != axis else None for index, dim in enumerate(shape)]
+        if sizes.count(None) > 1 or isinstance(self.plan.size, int):
+            whole = self._size_of(shape[axis])
+            sizes[axis] = None if whole is None else whole // self.plan.exported * self.batch
+        if sizes.count(None) > 1:
+            raise Decline(f"two sizes in the result of '{self.g.origin.name}' cannot be worked out")
+        return x.reshape([-1 if size is None else size for size in sizes])
+
+    def _size_of(self, dim: Dim) -> Size | None:
+        """A size at the exported batch, from wherever the node's operands have it."""
+        if isinstance(dim, int):
+            return dim
+        op, x = self.plan.analysis.operation(self.g.site.node), self.g.input()
+        if dim in op.fact().dims:
+            return self._exported_sizes(x.value)[op.fact().dims.index(dim)]
+        if op.op_type == "Reshape" and dim in (entries := op.sizes("shape")):
+            return self.g.input("shape").gather(entries.index(dim))
+        return None
+
+    def _sliced(self) -> Tensor:
+        g, axis = self.g, self.plan.places[self.g.site.node.outputs[0]].axis
+        axes = list(slice_windows(g.site))
+        if axes == [axis] or axis not in axes:
+            return g.input() if axis in axes else g.again(g.inputs)[0]
+        whole = {"starts": 0, "ends": TO_THE_END, "steps": 1}
+        window = {
+            name: self._with_entry(given, axes.index(axis), number)
+            for name, number in whole.items()
+            if (given := g.optional(name)) is not None
+        }
+        stated = g.const(axes, window["starts"].dtype)
+        return g.op("Slice", g.input(), window["starts"], window["ends"], stated, window.get("steps"))
+
+    def _sizes_operand(self, index: int, x: Tensor) -> Tensor:
+        site, sizes = self.g.site, self.g.input(index)
+        axis, rank = self.plan.places[site.node.outputs[0]].axis, len(site.result().dims)
+        if site.op_type == "Expand":
+            position = axis - rank + _fixed(sizes.shape[0])
+            return sizes if position < 0 else self._with_entry(sizes, position, 1)
+        axes = list(site.axes() or range(rank))
+        return self._with_entry(sizes, axes.index(axis), x.size(axis)) if axis in axes else sizes
+
+    def _with_entry(self, vector: Tensor, position: int, entry: Size) -> Tensor:
+        length, known = _fixed(vector.shape[0]), vector.constant
+        parts: Sequence[Size] = [vector.gather(i) for i in range(length)] if known is None else known.tolist()
+        return self.g.vector([*parts[:position], entry, *parts[position + 1 :]], vector.dtype)
+
+    def _own_indices(self, change: Change, indices: Tensor) -> Tensor:
+        g, node = self.g, change.node
+        data, given = g.input().value, g.input(1).value
+        length = self._exported_sizes(data)[g.site.axis() if node.op_type == "Gather" else 0]
+        step = g.as_tensor(length).cast(indices.dtype)
+        if node.op_type != "Gather":
+            step = step * g.const(np.eye(1, _fixed(indices.shape[-1]))[0], indices.dtype)
+        known = g.input(1).constant
+        if known is None or np.any(known < 0):
+            indices = indices + (indices < 0).cast(indices.dtype) * step
+        place = change.fits[1].place if 1 in change.fits else self.plan.places[given]
+        outer, ones = _fixed(place.outer), [1] * indices.rank
+        inner = self._exported_sizes(given)[place.axis] // outer
+        item = g.arange(self.batch, indices.dtype).reshape([*ones[: place.axis], -1, *ones[place.axis + 1 :]])
+        item = self._spread(item, list(ones), place.axis, [1, self.batch, 1], [outer, self.batch, inner])
+        return indices + item * step
+
+
+def _fixed(dim: Dim) -> int:
+    if not isinstance(dim, int):
+        raise Decline("the batch is merged with a size that is not fixed")
+    return dim

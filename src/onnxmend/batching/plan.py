@@ -1,0 +1,88 @@
+"""Where each tensor holds the batch, and what must change for that to be so at any size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from onnxmend.analysis import Analysis, Dim, Fact, dims
+from onnxmend.analysis.shapes.table import with_size
+from onnxmend.model.batch import Batch
+
+
+@dataclass(frozen=True)
+class Place:
+    """The axis is `outer` x batch x the rest, merged. So it is the batch alone if the other two are 1."""
+
+    axis: int
+    outer: Dim = 1
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How a node needs an operand that does not come that way."""
+
+    place: Place
+    length: Dim
+    """Of the place's axis, at the exported batch."""
+
+
+@dataclass
+class Change:
+    """What is done at one node. Its operands are fitted first."""
+
+    node: ir.Node
+    fits: dict[int, Fit] = field(default_factory=dict)
+    restated: bool = False
+    """Whether the node's own sizes or indices are written anew."""
+
+
+class Obstacle(Exception):
+    """A node through which the items cannot be kept apart. The message completes `This Softmax ...`."""
+
+    def __init__(self, node: ir.Node, reason: str) -> None:
+        super().__init__(reason)
+        self.node = node
+
+
+@dataclass
+class Plan:
+    batch: Batch
+    exported: int
+    analysis: Analysis
+    """At the exported batch."""
+    size: Dim
+    """The batch that is asked for."""
+    places: dict[ir.Value, Place] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    """Producers first."""
+    reordered: list[ir.Value] = field(default_factory=list)
+    """Outputs in which the items would be interleaved."""
+
+    def widened(self, value: ir.Value) -> Fact:
+        """What a value is at the batch that is asked for."""
+        fact, place = self.analysis[value], self.places.get(value)
+        if place is None:
+            return fact
+        length = dims.floor_div(fact.dims[place.axis], self.exported) * self.size
+        return replace(fact, shape=with_size(fact.dims, place.axis, length), tensor=None, symbolic=None)
+
+    def widened_analysis(self) -> Analysis:
+        analysis = self.analysis.fork()
+        for value in self.places:
+            analysis[value] = self.widened(value)
+        return analysis
+
+
+def entries_before(shape: tuple[Dim, ...], place: Place) -> Dim:
+    """How many times the batch comes round in row-major order. Reshaping does not change it."""
+    return dims.product(shape[: place.axis]) * place.outer
+
+
+def quotient(whole: Dim, part: Dim) -> Dim | None:
+    """None unless it is proven to be exact."""
+    if dims.high(part) < 1:
+        return None
+    result = dims.floor_div(whole, part)
+    return result if result * part == whole else None
