@@ -9,6 +9,7 @@ import pytest
 from onnxmend.engine import repair
 from onnxmend.model.load import load_model
 from onnxmend.model.profile import make_profile
+from onnxmend.pipeline.job import Job
 from onnxmend.rewriting import Stage, Workspace
 from onnxmend.rewriting.detection import detect
 from onnxmend.rules import all_rules
@@ -175,6 +176,13 @@ def test_a_shared_placeholder_is_removed():
 )
 def test_when_a_shared_name_blocks(name, target, profile, expected):
     assert severities(picture(name, name), "shared-dimension-name", target, profile) == expected
+
+
+def test_fixing_the_sizes_does_not_hide_a_shared_name():
+    job = Job.open(picture("?", "?"), make_profile("x:1x2x3", None, None, None))
+    work = job.workspace(job.model, resolve_target("rtx"))
+    assert [each.rule for each in detect(work, TIDY) if each.blocks] == ["shared-dimension-name"]
+    assert not [each for each in repair(work, TIDY) if each.blocks]
 
 
 def test_a_sample_can_disprove_a_name():

@@ -26,7 +26,7 @@ from onnxmend.rewriting import Fault, ModelRule, Stage, Workspace
 
 
 def find(work: Workspace) -> Iterator[Fault]:
-    for name, axes in misleading_names(work.model, work.profile, work.examples).items():
+    for name, axes in _names(work).items():
         seen = sizes_seen(axes, work.profile, work.examples)
         differ = any(len(set(sizes)) > 1 for sizes in seen)
         agree = not differ and any(len(sizes) == len(axes) for sizes in seen)
@@ -43,7 +43,7 @@ def find(work: Workspace) -> Iterator[Fault]:
 
 
 def rewrite(work: Workspace) -> None:
-    names = misleading_names(work.model, work.profile, work.examples)
+    names, work.misleading_in_file = _names(work), {}
     # onnxruntime reuses memory between inner tensors whose dimensions have the same names.
     for graph in work.model.graphs():
         for value in values_of(graph):
@@ -54,6 +54,10 @@ def rewrite(work: Workspace) -> None:
                         for dim in value.shape
                     ]
                 )
+
+
+def _names(work: Workspace) -> dict[str, list[tuple[ir.Value, int]]]:
+    return misleading_names(work.model, work.profile, work.examples) | work.misleading_in_file
 
 
 RULE = ModelRule(
