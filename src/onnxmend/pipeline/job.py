@@ -65,5 +65,4 @@ class Job:
         work = Workspace(model, target, self.profile, examples, wishes)
         work.inlined_calls, work.changed, work.opened_axes = calls, reshaped, opened
         work.pinned_axes, work.misleading_in_file = pinned, names
-        work.opened_axes = opened
         return work
