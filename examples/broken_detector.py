@@ -1,4 +1,4 @@
-"""Write a small detector with five faults that real exports have, each of which stops TensorRT.
+"""Write a small detector with five faults that real exports have.
 
 Usage: python examples/broken_detector.py OUT.onnx
 
@@ -18,6 +18,7 @@ detector (uint8[batch, 128, 128, 3] image) => (float[batch, 4000, 4] boxes, floa
     ["preprocess/to_nchw"] planes = Transpose<perm = [0, 3, 1, 2]>(image)
 
     # 2. NumPy's means and deviations are float64, and they make the picture so too.
+    #    TensorRT refuses that before 8.0, and later computes it as float32.
     ["preprocess/widen"] wide = Cast<to = 11>(planes)
     ["preprocess/centre"] centred = Sub(wide, mean)
     ["preprocess/scale"] scaled = Div(centred, deviation)

@@ -60,6 +60,11 @@ def test_the_audit_notices_a_wrong_claim(monkeypatch, mistake):
             {},
             id="a shape of unknown rank depends on the data",
         ),
+        pytest.param(
+            "s = SplitToSequence(rows) c = ConcatFromSequence<axis = 0>(s) n = Size(c) y = Cast<to = 1>(n)",
+            {},
+            id="the length of a sequence depends on the data",
+        ),
     ],
 )
 def test_corners(graph, constants):

@@ -80,7 +80,8 @@ class Analysis:
         facts = self._attempt(op, whole) if whole else self._with_contents(op, self._outlines(op))
         for index, output in enumerate(node.outputs):
             fact = facts[index] if index < len(facts) else declared_fact(output)
-            if fact.shape is None and not fact.members and _shape_may_follow_data(op):
+            is_opaque = not fact.members and (fact.shape is None or fact.kind == "sequence")
+            if is_opaque and _shape_may_follow_data(op):
                 fact = replace(fact, hides_data=True)
             self._facts[output] = fact
 
@@ -197,7 +198,7 @@ def _varies(op: Operation) -> Varies:
 
 
 def _shape_may_follow_data(op: Operation) -> bool:
-    """For a result whose rank is not known, and which so has no sizes to carry the mark."""
+    """For a result of unknown rank or number of members, which has no size to carry the mark."""
     results = [op.analysis[value] for body in subgraphs(op.node) for value in body.outputs]
     return (
         op.op_type in ("Compress", "Unique")
