@@ -6,7 +6,7 @@ from onnxmend.analysis import dims
 from onnxmend.analysis.dims import Dim
 from onnxmend.analysis.facts import Dims
 from onnxmend.analysis.operation import Operation
-from onnxmend.analysis.shapes.table import agreed, broadcast_shapes, shape_of
+from onnxmend.analysis.shapes.table import agreed, broadcast_shapes, require_rank, shape_of
 
 
 def matmul_shape(left: Dims, right: Dims) -> Dims:
@@ -25,6 +25,10 @@ def matmul(op: Operation) -> Dims:
 @shape_of("FusedGemm", "com.microsoft")
 def gemm(op: Operation) -> Dims:
     left, right = (fact.shape or (op.unknown(), op.unknown()) for fact in op.facts[:2])
+    if len(left) == 1:  # onnxruntime takes a vector for one row
+        left = (1, *left)
+    else:
+        require_rank(op, 2)
     return matmul_shape(left[:: -1 if op.attr("transA") else 1], right[:: -1 if op.attr("transB") else 1])
 
 
@@ -62,6 +66,7 @@ def layer_normalization(op: Operation) -> list[Dims | None]:
 @shape_of("GRU LSTM RNN")
 @shape_of("DynamicQuantizeLSTM", "com.microsoft")
 def recurrent(op: Operation) -> list[Dims | None]:
+    require_rank(op, 3)
     first, second, _ = op.fact().shape or (op.unknown(), op.unknown(), 0)
     directions = 2 if op.attr("direction") == "bidirectional" else 1
     hidden = op.attr("hidden_size") or op.fact(2).dims[2]
