@@ -61,7 +61,8 @@ def test_the_audit_notices_a_wrong_claim(monkeypatch, mistake):
             id="a shape of unknown rank depends on the data",
         ),
         pytest.param(
-            "s = SplitToSequence(rows) c = ConcatFromSequence<axis = 0>(s) n = Size(c) y = Cast<to = 1>(n)",
+            """more = Concat<axis = 0>(rows, x) parts = SplitToSequence(more)
+            joined = ConcatFromSequence<axis = 0>(parts) count = Size(joined) y = Cast<to = 1>(count)""",
             {},
             id="the length of a sequence depends on the data",
         ),
