@@ -9,27 +9,36 @@ from onnxmend.errors import InputError, OnnxmendError
 from onnxmend.findings import Finding
 
 if TYPE_CHECKING:
+    from onnxmend.jetson.request import JetsonInference
+    from onnxmend.explaining.results import Explanation
     from onnxmend.pipeline.building import build
     from onnxmend.pipeline.checking import check, check_releases
+    from onnxmend.pipeline.explaining import explain
     from onnxmend.pipeline.fixing import fix
     from onnxmend.pipeline.inspecting import inspect
+    from onnxmend.pipeline.previewing import PreviewReport, preview
     from onnxmend.pipeline.results import BuildReport, CheckReport, FixReport, InspectReport, VerifyReport
     from onnxmend.pipeline.verifying import verify
 
 __all__ = [
     "BuildReport",
     "CheckReport",
+    "Explanation",
     "Finding",
     "FixReport",
     "InputError",
     "InspectReport",
+    "JetsonInference",
     "OnnxmendError",
+    "PreviewReport",
     "VerifyReport",
     "build",
     "check",
     "check_releases",
+    "explain",
     "fix",
     "inspect",
+    "preview",
     "verify",
 ]
 
@@ -38,10 +47,15 @@ _HOMES = {
     "build": "pipeline.building",
     "check": "pipeline.checking",
     "check_releases": "pipeline.checking",
+    "explain": "pipeline.explaining",
+    "Explanation": "explaining.results",
     "fix": "pipeline.fixing",
     "inspect": "pipeline.inspecting",
     "verify": "pipeline.verifying",
     **{name: "pipeline.results" for name in __all__ if name.endswith("Report")},
+    "JetsonInference": "jetson.request",
+    "PreviewReport": "pipeline.previewing",
+    "preview": "pipeline.previewing",
 }
 
 

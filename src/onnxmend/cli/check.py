@@ -8,6 +8,7 @@ import click
 
 from onnxmend.cli import options
 from onnxmend.cli.exits import BAD_INPUT, status_of
+from onnxmend.cli.jetson import jetson_options, repeated_jetson
 from onnxmend.cli.terminal import complain, print_json, printed_page, progress_line
 from onnxmend.errors import InputError
 from onnxmend.reports.check import show_check, show_matrix
@@ -27,6 +28,7 @@ _ALL = "all"
 @options.batch
 @options.samples
 @options.plugins
+@jetson_options
 @options.no_builder
 @options.time_limit
 @options.as_json
@@ -38,9 +40,11 @@ def command(models: tuple[str, ...], as_json: bool, verbose: bool, **keywords: A
     """
     is_matrix = (keywords["target"] or "").strip().lower() == _ALL
     target = _ALL if is_matrix else resolve_target(keywords["target"]).name
+    if is_matrix and keywords["jetson"]:
+        raise InputError("--for needs one target, such as --target jetson-nano.")
     if is_matrix:
         keywords |= {"target": None}
-    flags = options.repeated(keywords)
+    flags = options.repeated(keywords) + repeated_jetson(keywords["jetson"])
     documents: list[Document] = []
     statuses = []
     with printed_page() as page:

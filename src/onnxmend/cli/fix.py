@@ -9,6 +9,7 @@ import click
 
 from onnxmend.cli import options
 from onnxmend.cli.exits import status_of
+from onnxmend.cli.jetson import jetson_options
 from onnxmend.cli.terminal import complain, print_json, printed_page, progress_line
 from onnxmend.reports.documents import fix_document
 from onnxmend.reports.fix import UNVERIFIED, show_fix
@@ -54,6 +55,7 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
     type=click.Choice(["exact", "plugin"]),
     help="NMS from plain operators (the default), or as NVIDIA's plugin, whose results differ.",
 )
+@jetson_options
 @options.no_builder
 @click.option(
     "--no-verify", "verify", flag_value=False, default=True, help="Skip the comparison. For timing only."

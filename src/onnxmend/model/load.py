@@ -38,6 +38,16 @@ def load_model(source: ModelSource) -> ir.Model:
         raise InputError(f"{label} cannot be used: {error}.") from error
 
 
+def load_packed(proto: onnx.ModelProto, archive: Path) -> ir.Model:
+    """A model that was read out of a zip."""
+    try:
+        model = _convert(proto, None)
+    except InputError as error:
+        raise InputError(f"The model in {str(archive)!r} cannot be used: {error}.") from error
+    model.meta[_SOURCE_FILES] = (archive.absolute(),)
+    return model
+
+
 def source_files(model: ir.Model) -> tuple[Path, ...]:
     """The file that `load_model` read, then its weights files. No output may replace one of them."""
     return tuple(model.meta.get(_SOURCE_FILES, ()))

@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxmend.findings import Finding
+from onnxmend.jetson.request import JetsonInference
 from onnxmend.model.batch import BatchSizes
 from onnxmend.model.bindings import describe_bindings
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.load import ModelSource
 from onnxmend.model.profile import Shapes, make_profile
+from onnxmend.pipeline.adapting import check_contract
 from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, builder_findings, try_builders
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.results import BuildEvidence, CheckReport
@@ -36,6 +38,7 @@ def check(
     batch: BatchSizes | None = None,
     samples: Sequence[SampleSource] = (),
     plugins: Iterable[str] = (),
+    jetson: JetsonInference | None = None,
     builder: bool = True,
     time_limit: float = BUILD_TIME_LIMIT,
     progress: Progress = silent,
@@ -44,6 +47,7 @@ def check(
     release = resolve_target(target, plugins=plugins)
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
     inputs = describe_bindings(runtime_inputs(job.model))
+    mismatches, adaptation = check_contract(job, jetson, release) if jetson else ([], None)
     with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch:
         file = job.on_disk(Path(scratch)) if builder else None
         progress("Analysing the model")
@@ -54,7 +58,8 @@ def check(
             blocked = any(each.blocks for each in findings)
             evidence = try_builders(job, work, file, time_limit, progress, only_the_target=blocked)
             findings = _reconciled(findings, builder_findings(evidence, work), evidence)
-    return CheckReport(job.label, release, job.profile, tuple(findings), evidence, inputs, work.has_qdq)
+    found = (*mismatches, *findings)
+    return CheckReport(job.label, release, job.profile, found, evidence, inputs, work.has_qdq, adaptation)
 
 
 def check_releases(

@@ -19,6 +19,7 @@ from onnxmend.analysis.cost import cost_of
 from onnxmend.engine import repair
 from onnxmend.errors import InputError
 from onnxmend.findings import Finding
+from onnxmend.jetson.request import JetsonInference
 from onnxmend.lowerings import has_lowering
 from onnxmend.model.batch import BatchSizes
 from onnxmend.model.bindings import describe_bindings, keep_outputs, record_profile
@@ -28,6 +29,7 @@ from onnxmend.model.metadata import OVERFLOW_KEY, PADDED_OUTPUTS_KEY
 from onnxmend.model.profile import Shapes, make_profile
 from onnxmend.model.provenance import origin_of, rule_behind
 from onnxmend.model.save import StagedOutput, write_model
+from onnxmend.pipeline.adapting import Adapter
 from onnxmend.pipeline.checking import BUILDER_OFF
 from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, blamed_node, builder_findings, try_builders
 from onnxmend.pipeline.job import Job
@@ -61,6 +63,7 @@ def fix(
     static: bool = False,
     bounds: int | Mapping[str, int] | None = None,
     nms: Literal["exact", "plugin"] = "exact",
+    jetson: JetsonInference | None = None,
     builder: bool = True,
     verify: bool = True,
     tolerance: float | None = None,
@@ -78,11 +81,17 @@ def fix(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
         destination = scratch / "repaired.onnx" if output is None else output
         sample_files = [Path(each) for each in samples if isinstance(each, str | os.PathLike)]
+        sample_files += [Path(jetson.labels)] if jetson and jetson.labels else []
         staged = stack.enter_context(StagedOutput(destination, (*source_files(job.model), *sample_files)))
         if outputs:
             _cut(job, outputs, release)
         steps = _Steps(job, staged, scratch, builder, verify, tolerance, time_limit, progress)
-        report = steps.run(release, wishes, already_changed=bool(outputs))
+        if jetson is None:
+            report = steps.run(release, wishes, already_changed=bool(outputs))
+        else:
+            report = Adapter(job, jetson, release, samples, staged, scratch, verify, progress).run(
+                lambda adapted: replace(steps, job=adapted).run(release, replace(wishes, static=True), True)
+            )
         if not report.ok:
             return report
         written = staged.publish()

@@ -12,9 +12,10 @@ import onnx_ir as ir
 
 from onnxmend.analysis.inputs import misleading_names
 from onnxmend.folding import inline_functions
+from onnxmend.model.archive import Archive, read_archive
 from onnxmend.model.batch import BatchSizes, opened_axes, with_batch
 from onnxmend.model.bindings import apply_profile, complete_profile, pinned_axes
-from onnxmend.model.load import ModelSource, load_model
+from onnxmend.model.load import ModelSource, load_model, load_packed
 from onnxmend.model.profile import Profile
 from onnxmend.model.save import write_model
 from onnxmend.rewriting import Wishes, Workspace
@@ -31,6 +32,8 @@ class Job:
     samples: list[Sample]
     file: Path | None
     """A file that holds `model`, if there is one yet."""
+    archive: Archive | None = None
+    """The zip that the model came in."""
 
     @staticmethod
     def open(
@@ -39,11 +42,12 @@ class Job:
         samples: Sequence[SampleSource] = (),
         batch: BatchSizes | None = None,
     ) -> Job:
-        model = load_model(source)
-        ranges = ranges if batch is None else with_batch(model, ranges, batch)
         file = None if isinstance(source, onnx.ModelProto) else Path(source)
+        archive = None if file is None else read_archive(file)
+        model = load_packed(archive.model, file) if archive and file else load_model(source)
+        ranges = ranges if batch is None else with_batch(model, ranges, batch)
         label = "the model" if file is None else os.fspath(file)
-        return Job(label, model, {}, [], file).narrowed(ranges, samples)
+        return Job(label, model, {}, [], None if archive else file, archive).narrowed(ranges, samples)
 
     def narrowed(self, ranges: Profile, samples: Sequence[SampleSource]) -> Job:
         profile = complete_profile(self.model, ranges)

@@ -12,6 +12,7 @@ import onnx
 from onnxmend.analysis.cost import Cost
 from onnxmend.builder import BuildResult
 from onnxmend.findings import Finding
+from onnxmend.jetson.result import Adaptation
 from onnxmend.model.bindings import Binding
 from onnxmend.model.profile import Profile
 from onnxmend.targets import Target
@@ -43,6 +44,7 @@ class CheckReport:
     """As the file declares them."""
     has_qdq: bool = False
     """Whether the model holds QuantizeLinear or DequantizeLinear nodes."""
+    adaptation: Adaptation | None = None
 
     @property
     def ok(self) -> bool:
@@ -78,6 +80,7 @@ class FixReport:
     cost_after: Cost | None = None
     has_qdq: bool = False
     """Whether the result holds QuantizeLinear or DequantizeLinear nodes."""
+    adaptation: Adaptation | None = None
 
     @property
     def ok(self) -> bool:

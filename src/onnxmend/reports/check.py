@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, get_args
 from onnxmend.findings import Finding, Severity
 from onnxmend.reports.causes import causes_of, show_causes
 from onnxmend.reports.deployment import as_argument, shell_line, show_build_command
+from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import NO_ENGINE_RUN, evidence_sentence, show_target_origin
 from onnxmend.reports.wording import counted
@@ -34,7 +35,9 @@ def show_check(page: Page, report: CheckReport, flags: Sequence[str] = (), verbo
     show_causes(page, report.findings, verbose, lines_after=_CLOSING_LINES)
     page.gap()
     page.say(evidence_sentence(report.build, report.target))
-    if not blocking:
+    if not blocking and report.adaptation is not None:
+        show_library_use(page, report.adaptation, report.source, report.target)
+    elif not blocking:
         show_build_command(page, report.source, report.target, report.profile, report.inputs, report.has_qdq)
     else:
         page.heading("Next:" if all(each.remedy for each in blocking) else "Next, to try all the same:")

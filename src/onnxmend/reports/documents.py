@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING, Any
 from onnxmend import targets
 from onnxmend.findings import Finding
 from onnxmend.model.profile import Profile
+from onnxmend.reports.jetson import library_command, library_python
 
 if TYPE_CHECKING:
     from onnxmend.analysis.cost import Cost
     from onnxmend.builder import BuildResult
+    from onnxmend.explaining.catalog import Page as CatalogPage
+    from onnxmend.explaining.results import Cause, Explanation
     from onnxmend.model.bindings import Binding
+    from onnxmend.pipeline.previewing import PreviewReport
     from onnxmend.pipeline.results import (
         BuildEvidence,
         BuildReport,
@@ -43,6 +47,7 @@ def check_document(report: CheckReport | FixReport) -> Document:
         "shapes": _profile(report.profile),
         "predicted": not report.build.settles_it,
         "build": _evidence(report.build),
+        "adaptation": _adaptation(report),
     }
 
 
@@ -118,6 +123,27 @@ def inspect_document(report: InspectReport) -> Document:
     }
 
 
+def preview_document(report: PreviewReport) -> Document:
+    return {
+        "schema": SCHEMA,
+        "target": report.target.name,
+        "model": report.source,
+        "image": report.image,
+        "output": None if report.output is None else str(report.output),
+        "threshold": report.threshold,
+        "detections": [
+            {
+                "class_id": each.class_id,
+                "label": report.labels[each.class_id],
+                "confidence": _finite(each.confidence),
+                "box": [_finite(side) for side in each.box],
+            }
+            for each in report.detections
+        ],
+        "notes": list(report.notes),
+    }
+
+
 def targets_document(default: targets.Target) -> Document:
     return {
         "schema": SCHEMA,
@@ -140,6 +166,48 @@ def targets_document(default: targets.Target) -> Document:
     }
 
 
+def page_document(entry: CatalogPage) -> Document:
+    return {
+        "schema": SCHEMA,
+        "rule": entry.name,
+        "summary": entry.summary,
+        "page": entry.markdown,
+        "remedy": entry.remedy or None,
+        "advice": entry.advice or None,
+    }
+
+
+def explanation_document(report: Explanation) -> Document:
+    setting = report.setting
+    return {
+        "schema": SCHEMA,
+        "target": setting.target and setting.target.name,
+        "verdict": report.verdict,
+        "causes": [_cause(each) for each in report.causes],
+        "warnings": [_cause(each) for each in report.warnings],
+        "first_error": report.first_error,
+        "unexplained": list(report.unexplained),
+        "consequences": list(report.consequences),
+        "harmless": list(report.harmless),
+        "program": setting.program or None,
+        "flags": list(setting.flags),
+        "shapes": _profile(setting.profile),
+        "model": report.model or setting.model or None,
+        "upcoming": [_finding(each) for each in report.upcoming],
+        "notes": list(report.notes),
+        "command": list(report.command),
+    }
+
+
+def _cause(cause: Cause) -> Document:
+    optional = ("node", "op_type", "reported_at", "culprit", "source_line", "detail")
+    return {
+        **{key: getattr(cause, key) for key in ("rule", "severity", "message", "advice", "evidence")},
+        **{key: getattr(cause, key) or None for key in optional},
+        "path": list(cause.path),
+    }
+
+
 def _finding(finding: Finding) -> Document:
     return {
         "rule": finding.rule,
@@ -153,6 +221,23 @@ def _finding(finding: Finding) -> Document:
         "remedy": finding.remedy or None,
         "refusal": finding.refusal or None,
         "advice": finding.advice or None,
+    }
+
+
+def _adaptation(report: CheckReport | FixReport) -> Document | None:
+    if (adaptation := report.adaptation) is None:
+        return None
+    model = str(getattr(report, "output", None) or report.source)
+    return {
+        "for": adaptation.network,
+        "head": adaptation.head,
+        "pixels": adaptation.pixels,
+        "labels": list(adaptation.labels),
+        "labels_file": adaptation.labels_file,
+        "verification": _verification(adaptation.verification),
+        "command": library_command(adaptation, model) if report.ok else None,
+        "python": library_python(adaptation, model, report.target) if report.ok else None,
+        "limits": list(adaptation.limits),
     }
 
 

@@ -9,6 +9,7 @@ from onnxmend.model.profile import format_shape
 from onnxmend.reports import wording
 from onnxmend.reports.causes import causes_of, show_causes
 from onnxmend.reports.deployment import show_build_command, trimming_code
+from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import cost_sentence, evidence_sentence, show_comparison, show_target_origin
 
@@ -78,7 +79,9 @@ def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
     if code := trimming_code(report.padded_outputs, report.overflow_output):
         page.heading("To read the outputs, with `out` a dict of NumPy arrays by name:")
         page.code(code)
-    if report.output is not None:
+    if report.adaptation is not None:
+        show_library_use(page, report.adaptation, output, report.target)
+    elif report.output is not None:
         show_build_command(page, output, report.target, report.profile, report.inputs, report.has_qdq)
 
 

@@ -16,13 +16,14 @@ _LONGEST_FREE_SIDE = 1024
 _FREE_STRIDE = 32  # most networks need sides that their strides divide
 
 
-def read_picture(path: Path) -> Image.Image:
+def read_picture(path: Path, *, is_sample: bool = True) -> Image.Image:
     """The picture upright, with 8 bits a channel."""
     try:
         with Image.open(path) as opened:
             picture = ImageOps.exif_transpose(opened) or opened.copy()
     except UnidentifiedImageError:
-        raise InputError(f"The sample {path} is not an .npz file, an .npy file or a picture.") from None
+        cause = f"The sample {path} is not an .npz file, an .npy file or a picture."
+        raise InputError(cause if is_sample else f"{path} is not a picture.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the picture {path}: {error}") from error
     if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them.

@@ -18,7 +18,7 @@ from onnxmend.verification.feeds import FeedMaker, Sample
 from onnxmend.verification.interface import Array, Feed, Input, model_inputs
 from onnxmend.verification.pictures import fit_picture, read_picture, takes_pictures
 
-__all__ = ["Sample", "SampleSource", "load_samples"]
+__all__ = ["Sample", "SampleSource", "is_numpy_file", "load_samples"]
 
 SampleSource = str | os.PathLike[str] | Mapping[str, Array]
 
@@ -43,13 +43,16 @@ def load_samples(sources: Sequence[SampleSource], model: ir.Model, profile: Prof
     return samples
 
 
-def _from_file(path: Path, inputs: Sequence[Input], profile: Profile) -> tuple[str, Feed]:
+def is_numpy_file(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            is_numpy = file.read(6).startswith(_NUMPY_MAGIC)
+            return file.read(6).startswith(_NUMPY_MAGIC)
     except OSError as error:
         raise InputError(f"Cannot read the sample {path}: {error.strerror}.") from error
-    if not is_numpy:
+
+
+def _from_file(path: Path, inputs: Sequence[Input], profile: Profile) -> tuple[str, Feed]:
+    if not is_numpy_file(path):
         return _from_picture(path, inputs, profile)
     try:
         with path.open("rb") as file:
