@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxmend.analysis.facts import dtype_of
 from onnxmend.analysis.operation import Operation
-from onnxmend.analysis.shapes import SHAPE_FUNCTIONS
+from onnxmend.analysis.shapes import SHAPE_FUNCTIONS, nms_plugins
 
 # Operators outside ONNX's schemas whose first output has the type of an operand other than the first.
 _TYPED_BY_OPERAND = {
@@ -39,6 +39,8 @@ def output_dtype(op: Operation, index: int) -> ir.DataType | None:
 def _foreign_dtype(op: Operation, index: int) -> ir.DataType | None:
     if (op.node.domain, op.op_type) not in SHAPE_FUNCTIONS:
         return None
+    if op.op_type in nms_plugins.NAMES:
+        return nms_plugins.result_dtype(op, index)
     if op.op_type == "QuantizeLinear":
         zero_point = op.optional(2)
         return zero_point.dtype if zero_point else ir.DataType.UINT8

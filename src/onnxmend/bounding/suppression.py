@@ -93,18 +93,18 @@ class Suppression:
         (keep,) = g.loop(min(self.length, 2 * self.room), [is_open], settle)
         kept = keep.squeeze(1) > 0.5
         counts = g.minimum(count_true(kept, keep=True), self.room)
-        return Survivors(_along(order, first_true(kept, self.room)), counts)
+        return Survivors(along(order, first_true(kept, self.room)), counts)
 
     def _in_a_loop(self) -> Survivors:
         tile = self._tile_length()
 
         def body(_: Tensor, carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             progress = self._advance(_Progress(*carried), tile, _ROUNDS_IN_A_LOOP)
-            return _any(self._is_unfinished(progress)), list(progress)
+            return any_true(self._is_unfinished(progress)), list(progress)
 
         first = self._advance(None, tile, _ROUNDS_IN_A_LOOP)
         trips = self.length // _ROUNDS_IN_A_LOOP + 1
-        kept, counts, *_ = self.keys.g.loop(trips, first, body, _any(self._is_unfinished(first)))
+        kept, counts, *_ = self.keys.g.loop(trips, first, body, any_true(self._is_unfinished(first)))
         return Survivors(kept, counts)
 
     def _unrolled(self, most_candidates: int) -> Survivors:
@@ -119,7 +119,7 @@ class Suppression:
         unfinished = best._is_unfinished(progress)
         if length < self.length:
             unfinished = unfinished | (progress.counts < self.room) & (keys.slice(1, length - 1) > self.floor)
-        return Survivors(_along(order, progress.kept), progress.counts, _any(unfinished))
+        return Survivors(along(order, progress.kept), progress.counts, any_true(unfinished))
 
     def _tile_length(self) -> int:
         rows = dims.high(self.keys.shape[0])
@@ -148,10 +148,10 @@ class Suppression:
         last = g.where(keep.equals(earlier), float(tile - 1), place).min(2)
         chosen = g.concat([is_held, (keep.squeeze(1) > 0.5) & ~(place > last)], 1)
         return _Progress(
-            _along(g.concat([kept, order], 1), first_true(chosen, self.room)),
+            along(g.concat([kept, order], 1), first_true(chosen, self.room)),
             g.minimum(count_true(chosen, keep=True), self.room),
-            _along(keys, last.cast(INT64)),
-            _along(order, last.cast(INT64)),
+            along(keys, last.cast(INT64)),
+            along(order, last.cast(INT64)),
         )
 
     def _is_unfinished(self, progress: _Progress) -> Tensor:
@@ -196,11 +196,11 @@ def _as_row(mask: Tensor) -> Tensor:
     return mask.cast(FLOAT).unsqueeze(1)
 
 
-def _along(x: Tensor, indices: Tensor) -> Tensor:
+def along(x: Tensor, indices: Tensor) -> Tensor:
     """`x[row, indices[row, i]]`."""
     starts = x.g.arange(x.size(0)).unsqueeze(1) * x.size(1)
     return x.reshape([-1]).gather(indices if x.shape[0] == 1 else indices + starts)
 
 
-def _any(mask: Tensor) -> Tensor:
+def any_true(mask: Tensor) -> Tensor:
     return mask.cast(FLOAT).max(*range(mask.rank)) > 0.5

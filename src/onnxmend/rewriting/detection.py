@@ -83,7 +83,7 @@ def finding(work: Workspace, rule: Rule, fault: Fault, subject: object, refusal:
         op_type=origin.op_type,
         source_line=origin.source_line,
         lifted_in=work.target.release_with_feature(fault.feature) if fault.feature else fault.lifted_in,
-        remedy=rule.remedy if fault.repairable else "",
+        remedy=(fault.remedy or rule.remedy) if fault.repairable else "",
         advice=fault.advice or rule.advice,
         refusal=refusal,
     )

@@ -42,6 +42,8 @@ class Fault:
     """That release itself, where no feature stands for it."""
     advice: str = ""
     """What the user can do if there is no repair, where the rule's own advice is too general."""
+    remedy: str = ""
+    """What the repair does, where that is not what the rule's own remedy says."""
     repairable: bool = True
     """False where it is plain, without trying, that the rule's rewrite does not apply."""
     precaution: bool = False

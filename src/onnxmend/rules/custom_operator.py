@@ -25,6 +25,7 @@ import difflib
 import re
 from collections.abc import Collection
 
+from onnxmend.model.provenance import rule_behind
 from onnxmend.rewriting import Fault, NodeRule, Site, Stage
 from onnxmend.rules._foreign import is_custom, is_declared_plugin, is_plugin
 from onnxmend.rules._leftovers import advice_by_origin
@@ -36,7 +37,8 @@ _CUT = "cut the model before it with --outputs and finish on the CPU"
 def find(site: Site) -> Fault | None:
     name, target = site.op_type, site.target
     if is_plugin(site):
-        return _plugin(site)
+        # A plugin that a repair brought in was checked by that repair.
+        return None if rule_behind(site.node) else _plugin(site)
     if not is_custom(site) and not is_declared_plugin(site):
         return None
     if target.supports(name):

@@ -11,7 +11,7 @@ has nothing to run it with.
 
 Greedy suppression is computed from TopK, MatMul and elementwise operators, with the same boxes in
 the same order. Its result is bounded like any other data-dependent shape: see
-[Bounding](../bounding.md), which also describes `--nms plugin`.
+[Bounding](../bounding.md). With [`--nms plugin`](../nms-plugins.md), NVIDIA's plugin selects instead.
 
 Where the target's own is exact, it stays, unless `--static` is given.
 """
@@ -23,18 +23,22 @@ from collections.abc import Iterator
 from onnxmend.bounding import blocking_sources, bound_shapes, why_anyway
 from onnxmend.rewriting import Fault, ModelRule, Stage, Workspace
 
+_BY_PLUGIN = "NVIDIA's plugin makes the selection, with a fixed length and a count."
+
 
 def find(work: Workspace) -> Iterator[Fault]:
     target = work.target
+    remedy = _BY_PLUGIN if work.wishes.nms_plugin else ""
     for source in blocking_sources(work, "suppression"):
         if target.has("nms-exact"):
             message = f"The length of NonMaxSuppression's result depends on the data, {why_anyway(source)}."
-            yield Fault(message, subject=source.node)
+            yield Fault(message, remedy=remedy, subject=source.node)
         elif target.supports("NonMaxSuppression"):
             message = "The target pads the result of NonMaxSuppression by repeating its last box."
-            yield Fault(message, "silent", feature="nms-exact", subject=source.node)
+            yield Fault(message, "silent", feature="nms-exact", remedy=remedy, subject=source.node)
         else:
-            yield Fault("The target has no NonMaxSuppression.", feature="nms-exact", subject=source.node)
+            message = "The target has no NonMaxSuppression."
+            yield Fault(message, feature="nms-exact", remedy=remedy, subject=source.node)
 
 
 RULE = ModelRule(

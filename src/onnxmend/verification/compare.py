@@ -65,6 +65,8 @@ def compare_models(
         evidence = Evidence(output_names(before), has_inputs=bool(model_inputs(before)))
         if reference.is_shifted or candidate.is_shifted:
             evidence.note("int8 weights were run as the equivalent uint8, for which onnxruntime is exact.")
+        for plugin in candidate.plugins:
+            evidence.note(f"{plugin} itself was not run: a model of its behaviour in FP32 stood in for it.")
         if fixed := _fixed_by_repair(before, after, profile):
             evidence.note(f"Compared only at the shape that the repaired model fixes: {quoted(fixed)}.")
         profile = {**fixed, **profile}

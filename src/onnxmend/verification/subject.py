@@ -13,6 +13,7 @@ from onnxmend.model.load import load_model
 from onnxmend.model.save import serialize_model
 from onnxmend.verification import kernels
 from onnxmend.verification.interface import Feed
+from onnxmend.verification.nms_plugins import define_plugins, modelled_plugins
 from onnxmend.verification.roles import constant_of
 from onnxmend.verification.runner import CannotRun, Outputs, Runner, TooSlow
 
@@ -23,6 +24,7 @@ class Subject:
     def __init__(self, runner: Runner, path: Path, model: ir.Model) -> None:
         self.runner, self.model, self._path = runner, model, path
         self.is_shifted = kernels.has_inexact_products(model)
+        self.plugins = list(modelled_plugins(model))
 
     def load(self, forgiving: bool = False) -> None:
         """`forgiving` overlooks faults of the file that do not change what it computes."""
@@ -30,7 +32,7 @@ class Subject:
         try:
             self.runner.load(self._path, threads)
         except CannotRun as error:
-            if not forgiving or isinstance(error, TooSlow):
+            if not (forgiving or self.plugins) or isinstance(error, TooSlow):
                 raise
         else:
             if not self.is_shifted:
@@ -48,6 +50,7 @@ class Subject:
                 node.name = f"{node.name}.{number}"
             names.add(node.name)
         kernels.shift_weights(copy)
+        define_plugins(copy)
         return copy
 
     def run(self, feed: Feed) -> Outputs:

@@ -12,6 +12,7 @@ from onnxmend.bounding.demand import entries_needed
 from onnxmend.bounding.handlers.lanewise import align
 from onnxmend.bounding.handlers.selection import with_static_rooms
 from onnxmend.bounding.padded import NEEDS_SHAPES, Padded, padded, with_room
+from onnxmend.bounding.plugin_suppression import PLUGIN_CANDIDATES, solve_with_plugin
 from onnxmend.bounding.sizes import INT64, most
 from onnxmend.bounding.step import Step, handles
 from onnxmend.bounding.suppression import ABSENT, Suppression, Survivors, ordered_corners
@@ -94,8 +95,10 @@ def _survivors(step: Step, boxes: Tensor, keys: Tensor, limit: Size, proven: int
         # One result more than an assumed bound shows that the bound was too small.
         min(bound + 1, proven),
     )
-    candidates = g.work.wishes.bounds.get(CANDIDATES, _DEFAULT_CANDIDATES)
-    found = problem.solve(candidates)
+    by_plugin = g.work.wishes.nms_plugin
+    default = PLUGIN_CANDIDATES if by_plugin else _DEFAULT_CANDIDATES
+    candidates = g.work.wishes.bounds.get(CANDIDATES, default)
+    found = solve_with_plugin(problem, candidates) if by_plugin else problem.solve(candidates)
     if found.cut_short is not None:
         step.walker.wishes_used.add(CANDIDATES)
         step.assume(candidates, "candidates to examine in a class", found.cut_short, CANDIDATES)
