@@ -310,6 +310,17 @@ def _verification(verification: Verification | None) -> Document:
         ],
         "skipped": [{"label": each.label, "reason": each.reason} for each in verification.skipped],
         "notes": list(verification.notes),
+        "counts": [
+            {
+                "tensors": list(each.tensors),
+                "inner": each.inner,
+                "bound": each.bound,
+                "ordinary": list(each.ordinary),
+                "steered": list(each.steered),
+                "missed": each.missed,
+            }
+            for each in verification.counts
+        ],
     }
 
 

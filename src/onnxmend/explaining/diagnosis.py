@@ -1,0 +1,129 @@
+"""Sorting a log's messages into causes, consequences and noise."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from onnxmend.explaining.catalog import asides, page
+from onnxmend.explaining.matching import Hit, collapsed_slices, signature_hits
+from onnxmend.explaining.mentions import Mentions
+from onnxmend.explaining.missing import missing_operators
+from onnxmend.explaining.results import Cause, Explanation
+from onnxmend.explaining.setting import Setting
+from onnxmend.explaining.transcript import Transcript, letters
+from onnxmend.targets import resolve_target
+
+_MOST_QUOTES = 50
+_TROUBLE = re.compile(r"(?i)\berror\b|\bfail|\bcannot\b|could not|not support|unsupported|invalid|\bmust\b")
+
+
+def diagnose(log: Transcript, setting: Setting) -> Explanation:
+    mentions = Mentions(log)
+    hits = [
+        *missing_operators(log, mentions, setting.target),
+        *signature_hits(log, mentions, setting),
+        *collapsed_slices(log),
+    ]
+    hits.sort(key=lambda each: each.span)
+    errors, vague, warnings = ([h for h in hits if h.weight == w] for w in ("error", "vague", "warning"))
+    lines = _Lines(log, mentions, hits)
+    # A vague message after an unknown one is only its consequence.
+    first_unknown = min(lines.unexplained, default=len(log.lines))
+    decisive = errors or [each for each in vague if log.line_at(each.span[0]) < first_unknown][:1]
+    unexplained = lines.unexplained
+    consequences = sorted({*lines.following, *(log.line_at(h.span[0]) for h in vague if h not in decisive)})
+    if not decisive and not unexplained:
+        unexplained, consequences = sorted([*consequences, *lines.echoes])[:1], consequences[1:]
+    if not decisive and not unexplained:
+        decisive, warnings = warnings, []
+    if not decisive and not unexplained:
+        unexplained = lines.suspects[:1]
+    if setting.target is None and (only := next((each.target for each in decisive if each.target), None)):
+        setting = replace(setting, target=resolve_target(only))
+    return Explanation(
+        setting,
+        causes=_causes(log, decisive),
+        warnings=_causes(log, warnings),
+        unexplained=_quotes(log, unexplained),
+        consequences=_quotes(log, consequences),
+        harmless=_quotes(log, lines.harmless),
+    )
+
+
+class _Lines:
+    """The numbers of the lines that no hit accounts for, by kind."""
+
+    def __init__(self, log: Transcript, mentions: Mentions, hits: Sequence[Hit]) -> None:
+        self.harmless: list[int] = []
+        self.following: list[int] = []
+        self.echoes: list[int] = []
+        self.unexplained: list[int] = []
+        self.suspects: list[int] = []
+        """Without a level, but with a word of trouble."""
+        kinds = {"harmless": self.harmless, "follow": self.following, "echo": self.echoes}
+        done = {number for each in hits for number in log.lines_of(each.span)}
+        explained = {each.mention.start for each in hits if each.weight == "error"}
+        starts = {
+            log.line_at(span[0]): kind for kind in kinds for p in asides()[kind] for span in log.find(p)
+        }
+        known: dict[str, str] = {}
+        for number, line in enumerate(log.lines):
+            if number in done or line.level == "verbose":
+                continue
+            span, form = log.span_of(number), _form(line.text)
+            if kind := starts.get(number) or known.get(form):
+                known[form] = kind
+                kinds[kind].append(number)
+            elif line.level == "error" and form:
+                is_repeat = mentions.of(span).start in explained and not line.is_marked
+                (self.echoes if is_repeat else self.unexplained).append(number)
+            else:
+                if not line.level and _TROUBLE.search(line.text):
+                    self.suspects.append(number)
+                continue
+            done.update(log.lines_of(span))
+        repeats = {_form(log.lines[log.line_at(each.span[0])].text) for each in hits}
+        self.unexplained = [each for each in self.unexplained if _form(log.lines[each].text) not in repeats]
+
+
+def _form(text: str) -> str:
+    """What repeats of a message have in common."""
+    return re.sub(r"\d+", "", letters(text))
+
+
+def _quotes(log: Transcript, numbers: Iterable[int]) -> tuple[str, ...]:
+    distinct: dict[str, int] = {}
+    for number in numbers:
+        distinct.setdefault(_form(log.lines[number].text), number)
+    starts = (log.span_of(number)[0] for number in list(distinct.values())[:_MOST_QUOTES])
+    return tuple(log.quote((start, start + 1)) for start in starts)
+
+
+def _causes(log: Transcript, hits: Iterable[Hit]) -> tuple[Cause, ...]:
+    """One for each kind of fault. The parser tells of each up to three times, with a part of the facts."""
+    groups: dict[tuple[str, str], list[Hit]] = {}
+    for hit in hits:
+        groups.setdefault((hit.rule, hit.op_type), []).append(hit)
+    return tuple(_cause(log, group) for group in groups.values())
+
+
+def _cause(log: Transcript, hits: Sequence[Hit]) -> Cause:
+    first = hits[0]
+    mention = next((each.mention for each in hits if each.mention.names), first.mention)
+    reported_at = next(iter(mention.names), "")
+    node = first.node or reported_at
+    is_elsewhere = node not in mention.names and bool(mention.names)
+    return Cause(
+        rule=first.rule,
+        message=first.message,
+        advice=page(first.rule).way_forward(first.advice),
+        evidence=log.quote(first.span),
+        severity="warning" if first.weight == "warning" else "blocker",
+        node=node,
+        op_type=first.op_type or ("" if is_elsewhere else mention.operator),
+        names=tuple(dict.fromkeys(filter(None, (node, *mention.names)))),
+        index=mention.index,
+        reported_at=reported_at if is_elsewhere else "",
+    )

@@ -1,0 +1,93 @@
+"""Where the signatures occur in a log, and what each occurrence says."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from onnxmend.explaining.catalog import Signature, Weight, signatures
+from onnxmend.explaining.mentions import Mention, Mentions, layer_in
+from onnxmend.explaining.setting import Setting
+from onnxmend.explaining.transcript import Span, Transcript
+
+_SAME_MESSAGE = 300
+_WEIGHTS = ("vague", "warning", "error")
+_LOGGED_SHAPE = re.compile(r"(\S{1,300}):([A-Z]\w+)\s*->\s*\((\d{1,9}(?:,\s*\d{1,9})*)\)")
+
+
+@dataclass(frozen=True)
+class Hit:
+    rule: str
+    message: str
+    span: Span
+    mention: Mention
+    advice: str = ""
+    weight: Weight = "error"
+    node: str = ""
+    """Named by the message itself, rather than by the parser's report around it."""
+    op_type: str = ""
+    target: str = ""
+
+
+def signature_hits(log: Transcript, mentions: Mentions, setting: Setting) -> list[Hit]:
+    """Where several signatures match one message, the most particular speaks for it."""
+    found = [
+        ((_WEIGHTS.index(signature.weight), signature.conditions, len(phrase)), signature, span)
+        for signature in signatures()
+        for phrase in signature.phrases
+        for span in log.find(phrase)
+        if _holds(signature, span, log, mentions, setting)
+    ]
+    hits = []
+    taken: dict[int, list[Span]] = {}
+    for _, signature, span in sorted(found, key=lambda each: each[0], reverse=True):
+        rivals = taken.setdefault(log.lines_of(span)[0], [])
+        reach = 0 if signature.weight == "warning" else _SAME_MESSAGE
+        if all(max(span[0] - end, start - span[1]) >= reach for start, end in rivals):
+            rivals.append(span)
+            hits.append(_hit(signature, span, log, mentions.of(span)))
+    return hits
+
+
+def _holds(signature: Signature, span: Span, log: Transcript, mentions: Mentions, setting: Setting) -> bool:
+    return (
+        (not signature.operators or mentions.of(span).operator in signature.operators)
+        and signature.batch_varies in (None, setting.batch_varies)
+        and (not signature.pattern or re.search(signature.pattern, log.surroundings(span)) is not None)
+        and (not signature.when or any(map(log.says, signature.when)))
+    )
+
+
+def _hit(signature: Signature, span: Span, log: Transcript, mention: Mention) -> Hit:
+    captured = re.search(signature.capture, log.surroundings(span)) if signature.capture else None
+    groups = captured.groupdict("") if captured else {}
+    message = f"{signature.message} {signature.detail.format(**groups)}" if captured else signature.message
+    node = groups.get("node") or layer_in(log.quote(span))
+    weight = signature.weight
+    # What the library only warns of has not stopped it.
+    if weight == "error" and log.lines[log.lines_of(span)[0]].level == "warning" and not signature.when:
+        weight = "warning"
+    return Hit(
+        signature.rule, message.strip(), span, mention, signature.advice, weight, node, "", signature.target
+    )
+
+
+def collapsed_slices(log: Transcript) -> Iterator[Hit]:
+    """The 6.0 parser prints no error for a Slice that it misreads, but it alone logs each node's shape."""
+    for before, after in pairwise(_LOGGED_SHAPE.finditer(log.text)):
+        old, new = (re.findall(r"\d+", each[3]) for each in (before, after))
+        if after[2] != "Slice" or len(old) != len(new):
+            continue
+        # The first axis after the batch is always measured against itself.
+        if any(was != "1" and size == "1" for was, size in zip(old[1:], new[1:], strict=True)):
+            message = (
+                f"The logged shape collapses from {'x'.join(old)} to {'x'.join(new)} at a Slice. "
+                "TensorRT 6.0 clamps a Slice's window against the wrong axis, without an error, unless "
+                "`axes` lists every axis after the batch in order. A size of 1 that you meant is no fault."
+            )
+            mention = Mention(*after.span())
+            yield Hit(
+                "slice-wrong-axis", message, after.span(), mention, "", "warning", after[1], "Slice", "6.0"
+            )
