@@ -58,6 +58,16 @@ def in_order(graph: ir.Graph, needs: Callable[[ir.Node], list[ir.Value]] = depen
     return list(placed)
 
 
+def downstream(graph: ir.Graph, values: Iterable[ir.Value]) -> dict[ir.Node, None]:
+    """The graph's own nodes that depend on any of these values, in order."""
+    reached, found = set(values), dict[ir.Node, None]()
+    for node in in_order(graph):
+        if not reached.isdisjoint(dependencies(node)):
+            found[node] = None
+            reached.update(node.outputs)
+    return found
+
+
 def values_of(graph: ir.Graph) -> list[ir.Value]:
     """The values that a graph defines itself, each once."""
     made = (value for node in graph for value in node.outputs)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnxmend.model.profile import format_shapes
 from onnxmend.reports import wording
+from onnxmend.reports.counts import counts_sentence
 from onnxmend.reports.page import Page
 from onnxmend.targets import Target
 
@@ -70,6 +71,8 @@ def show_comparison(page: Page, verification: Verification, verbose: bool) -> No
         page.say(f"The first tensor that differs: {name}", indent=2, keep=[name])
     for each in verification.skipped[: None if verbose else 1]:
         page.say(f"Not run ({each.label}): {wording.sentence(each.reason)}", indent=2)
+    for counts in verification.counts if verification.status != "failed" else ():
+        page.say(counts_sentence(counts), indent=2)
     for note in verification.notes:
         page.say(note, indent=2)
 

@@ -14,6 +14,7 @@ from onnxmend.model.load import load_model
 from onnxmend.model.profile import Profile, ShapeRange
 from onnxmend.progress import Progress, silent
 from onnxmend.verification.comparison import Comparison
+from onnxmend.verification.counts import cover_counts
 from onnxmend.verification.evidence import Evidence, quoted
 from onnxmend.verification.feeds import LARGEST_FEED, FeedMaker, Sample, Trial
 from onnxmend.verification.interface import model_inputs, output_names
@@ -76,6 +77,8 @@ def compare_models(
             _attempt(trial, is_sample, comparison)
             if evidence.failure:
                 break
+        if not evidence.failure:
+            cover_counts(comparison, progress)
         return evidence.verdict()
 
 

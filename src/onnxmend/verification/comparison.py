@@ -25,6 +25,19 @@ from onnxmend.verification.tolerance import check_arrays
 _RERUNS = 24  # a few random bits can come out the same several times in a row
 
 
+@dataclass(frozen=True)
+class Agreement:
+    """A feed on which the two models agreed, and the shapes of the original's outputs and the repair's."""
+
+    feed: Feed
+    wanted_shapes: dict[str, Shape]
+    given_shapes: dict[str, Shape]
+
+
+def tensor_shapes(outputs: Outputs) -> dict[str, Shape]:
+    return {name: value.shape for name, value in outputs.items() if isinstance(value, np.ndarray)}
+
+
 @dataclass
 class Comparison:
     original: Subject
@@ -33,6 +46,7 @@ class Comparison:
     profile: Profile
     tolerance: float | None
     evidence: Evidence
+    agreements: list[Agreement] = dataclasses.field(default_factory=list)
 
     def run(self, label: str, feed: Feed, is_sample: bool) -> None:
         """Add one run to the evidence. Raises `CannotRun` if the original gives nothing to compare with."""
@@ -63,7 +77,7 @@ class Comparison:
         if parts:
             evidence.note("The original has a fixed batch, so it ran larger batches a part at a time.")
             want = parts.joined(self._unpadded_shapes(got))
-        checks = self._check_all(want, got) if parts else self._check_with_care(feed, want, got)
+        checks = self.check_all(want, got) if parts else self._check_with_care(feed, want, got)
         evidence.runs.append(dataclasses.replace(record, outputs=tuple(checks)))
         if failed := {check.name: check for check in checks if not check.ok}:
             first = next(iter(failed.values()))
@@ -75,6 +89,8 @@ class Comparison:
             return
         for name, value in want.items():
             evidence.observe(name, self.decoder.as_array(name, value))
+        if not parts:
+            self.agreements.append(Agreement(feed, tensor_shapes(want), tensor_shapes(got)))
 
     @functools.cached_property
     def _itemwise(self) -> Itemwise:
@@ -104,7 +120,7 @@ class Comparison:
 
     def _check_with_care(self, feed: Feed, want: Outputs, got: Outputs) -> list[OutputCheck]:
         """Strictly, except where the original does not agree with itself: at random, or on rounding ties."""
-        checks = self._check_all(want, got)
+        checks = self.check_all(want, got)
         if self.original.has_random_operators:
             checks = self._check_random(feed, want, got, checks)
         if any(check.mismatched for check in checks) and rounds_activations(self.original.model):
@@ -166,7 +182,7 @@ class Comparison:
             )
         return OutputCheck(check.name, ok=True, size=expected.size, empty=not expected.size)
 
-    def _check_all(self, want: Outputs, got: Outputs) -> list[OutputCheck]:
+    def check_all(self, want: Outputs, got: Outputs) -> list[OutputCheck]:
         return [self._check(name, want, got) for name in self.evidence.outputs]
 
     def _check(self, name: str, want: Outputs, got: Outputs, nudged: Sequence[Outputs] = ()) -> OutputCheck:

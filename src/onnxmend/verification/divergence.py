@@ -23,7 +23,7 @@ def first_divergence(
 ) -> str | None:
     """The first tensor of both main graphs that differs and leads to one of the `failed` outputs."""
     shared = inner_tensors(repaired.model)
-    relevant = _ancestors([value for value in original.model.graph.outputs if value.name in failed])
+    relevant = ancestors([value for value in original.model.graph.outputs if value.name in failed])
     sorted_tensors = inner_tensors(original.copy())
     names = [name for name in sorted_tensors if name in shared and name in relevant and name not in failed]
     try:
@@ -40,7 +40,7 @@ def first_divergence(
     return next((name for name in sorted_tensors if name in failed), None)
 
 
-def _ancestors(outputs: Sequence[ir.Value]) -> set[str | None]:
+def ancestors(outputs: Sequence[ir.Value]) -> set[str | None]:
     seen, pending = set(outputs), list(outputs)
     while pending:
         if (node := pending.pop().producer()) is None:

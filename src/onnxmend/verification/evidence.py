@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onnxmend.verification.interface import Array
-from onnxmend.verification.result import OutputSummary, Run, Skipped, Status, Verification
+from onnxmend.verification.result import Counts, OutputSummary, Run, Skipped, Status, Verification
 from onnxmend.verification.tolerance import check_arrays, is_text
 
 
@@ -19,6 +19,7 @@ class Evidence:
     runs: list[Run] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    counts: list[Counts] = field(default_factory=list)
     random: set[str] = field(default_factory=set)
     failure: str = ""
     first_divergence: str | None = None
@@ -62,6 +63,7 @@ class Evidence:
             self.first_divergence,
             tuple(self.skipped),
             tuple(notes),
+            tuple(self.counts),
         )
 
     def _status(self) -> tuple[Status, str]:

@@ -43,6 +43,24 @@ def fetch(subject: Subject, names: Sequence[str], feed: Feed) -> Outputs:
     return subject.runner.run_variant(model, [feed])[0]
 
 
+def cut(subject: Subject, values: Feed) -> tuple[ir.Model, Feed]:
+    """A copy that gives out the named tensors, but goes on from `values`; and the feed that holds those."""
+    model, restart = subject.copy(), {}
+    tensors = inner_tensors(model)
+    for name, array in values.items():
+        given = ir.val(restart_name(name), ir.DataType.from_numpy(array.dtype))
+        model.graph.inputs.append(given)
+        for node, operand in list(tensors[name].uses()):
+            node.replace_input_with(operand, given)
+        restart[given.name or ""] = array
+    expose(model, [tensors[name] for name in values])
+    return model, restart
+
+
+def restart_name(name: str) -> str:
+    return f"onnxmend.cut.{name}"
+
+
 def total_sizes(subjects: Sequence[Subject], names: Sequence[str], feed: Feed) -> dict[str, int]:
     """How many values each tensor holds in all the models together, found without keeping any."""
     totals = dict.fromkeys(names, 0)

@@ -7,6 +7,8 @@ from typing import Literal
 
 Status = Literal["passed", "failed", "inconclusive", "not-run"]
 
+MOST_FEW = 10
+
 
 @dataclass(frozen=True)
 class OutputCheck:
@@ -55,6 +57,28 @@ class Skipped:
     reason: str
 
 
+def count_goals(bound: int) -> dict[str, range]:
+    """The counts at which padding goes wrong if it does. A bound of 1 leaves no room for a few."""
+    goals = {"empty": range(1), "few": range(1, min(MOST_FEW + 1, bound)), "full": range(bound, bound + 1)}
+    return {name: goal for name, goal in goals.items() if goal}
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The lengths of some data-dependent tensors at which the two models were seen to agree."""
+
+    tensors: tuple[str, ...]
+    inner: bool  # they are no outputs, and their lengths are added up
+    bound: int
+    ordinary: tuple[int, ...]  # on samples and generated inputs
+    steered: tuple[int, ...]  # only with other scores put into both models
+
+    @property
+    def missed(self) -> list[str]:
+        seen = (*self.ordinary, *self.steered)
+        return [name for name, goal in count_goals(self.bound).items() if not any(n in goal for n in seen)]
+
+
 @dataclass(frozen=True)
 class Verification:
     status: Status
@@ -64,3 +88,4 @@ class Verification:
     first_divergence: str | None = None
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
+    counts: tuple[Counts, ...] = ()

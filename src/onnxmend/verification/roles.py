@@ -126,12 +126,12 @@ _RECURRENT = {"LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"}
 _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 # Operators whose outputs hold values of their first operand, or of any operand.
-_MOVES_FIRST = {
+MOVES_FIRST = {
     *("Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"),
     *("Split", "Expand", "Tile", "Pad", "Gather", "GatherElements", "GatherND", "Compress", "TopK"),
     *("ReduceMax", "ReduceMin", "ReverseSequence", "Clip", "Abs"),
 }
-_MOVES_ANY = {"Concat", "Where", "Min", "Max"}
+MOVES_ANY = {"Concat", "Where", "Min", "Max"}
 _ARITHMETIC = {
     *("Add", "Sub", "Mul", "Div", "Neg", "Floor", "Ceil", "Round", "ReduceProd", "ReduceSum"),
     *("Not", "And", "Or", "Xor", *_COMPARISONS),
@@ -158,7 +158,7 @@ def uses_of(
     start: ir.Value, model: ir.Model, also_through: set[str] | None = None
 ) -> Iterator[tuple[ir.Node, int]]:
     """The nodes that receive the values of `start`, directly or after they were only moved about."""
-    through_any = _MOVES_ANY | (also_through or set())
+    through_any = MOVES_ANY | (also_through or set())
     pending, seen = deque([start]), {start}
     while pending:
         for node, operand in pending.popleft().uses():
@@ -189,7 +189,7 @@ def _carriers(node: ir.Node, operand: int, model: ir.Model, through_any: set[str
     if node.op_type in ("Loop", "Scan") and "body" in node.attributes:
         is_trip_count = node.op_type == "Loop" and operand == 0
         return [] if is_trip_count else list(node.attributes["body"].as_graph().inputs[operand : operand + 1])
-    if node.op_type in through_any or (operand == 0 and node.op_type in _MOVES_FIRST):
+    if node.op_type in through_any or (operand == 0 and node.op_type in MOVES_FIRST):
         return list(node.outputs[:1] if node.op_type == "TopK" else node.outputs)
     return []
 
@@ -248,7 +248,7 @@ def _range_behind(value: ir.Value | None) -> ir.Value | None:
     while value is not None and (node := value.producer()) is not None:
         if node.op_type == "Range":
             return value
-        value = node.inputs[0] if node.op_type in _MOVES_FIRST else None
+        value = node.inputs[0] if node.op_type in MOVES_FIRST else None
     return None
 
 

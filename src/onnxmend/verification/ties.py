@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnxmend.verification.inner import VALUES_PER_PASS, expose, fetch, inner_tensors, total_sizes
+from onnxmend.verification.inner import VALUES_PER_PASS, cut, fetch, inner_tensors, total_sizes
 from onnxmend.verification.interface import Array, Feed
 from onnxmend.verification.kernels import Emitter
 from onnxmend.verification.runner import Outputs, Runner
@@ -85,9 +85,9 @@ def run_stages(original: Subject, repaired: Subject, feed: Feed) -> Stages | Non
     ours, theirs = fetch(original, names, feed), fetch(repaired, names, feed)
     cuts = [name for name in names if _same_form(ours[name], theirs[name])]
 
-    reference, restart = _cut(original, {name: ours[name] for name in cuts})
+    reference, restart = cut(original, {name: ours[name] for name in cuts})
     nudged = run_nudged(original.runner, reference, feed | restart)
-    candidate, restart = _cut(repaired, {name: _recoded(ours[name], theirs[name]) for name in cuts})
+    candidate, restart = cut(repaired, {name: _recoded(ours[name], theirs[name]) for name in cuts})
     got = repaired.runner.run_variant(candidate, [feed | restart])[0]
     return Stages(cuts, ours, got | {name: _recoded(got[name], ours[name]) for name in cuts}, nudged)
 
@@ -100,20 +100,6 @@ def _roundings(model: ir.Model) -> Iterator[tuple[ir.Node, int, ir.Value]]:
         # Weights are rounded from the same numbers in both models, so their ties fall the same way.
         if value is not None and (operand or ir.convenience.get_const_tensor(value) is None):
             yield node, operand, value
-
-
-def _cut(subject: Subject, values: Feed) -> tuple[ir.Model, Feed]:
-    """A copy that gives out the named tensors, but goes on from `values`; and the feed that holds those."""
-    model, restart = subject.copy(), {}
-    tensors = inner_tensors(model)
-    for name, array in values.items():
-        given = ir.val(f"onnxmend.cut.{name}", ir.DataType.from_numpy(array.dtype))
-        model.graph.inputs.append(given)
-        for node, operand in list(tensors[name].uses()):
-            node.replace_input_with(operand, given)
-        restart[given.name or ""] = array
-    expose(model, [tensors[name] for name in values])
-    return model, restart
 
 
 def _same_form(ours: Array, theirs: Array) -> bool:

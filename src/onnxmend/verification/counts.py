@@ -1,0 +1,223 @@
+"""Compare a bounded model with no results, with a few, and with as many as it has room for.
+
+Inputs rarely give all three. So both models are cut at their scores, and a short search finds scores
+that do. A difference found that way is a failure only once it is shown not to come from the cut.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from onnxmend.analysis import Analysis, analyse, dims
+from onnxmend.model.graphs import dependencies, walk
+from onnxmend.model.profile import Shape, ShapeRange
+from onnxmend.progress import Progress
+from onnxmend.verification.comparison import Agreement, Comparison
+from onnxmend.verification.divergence import ancestors
+from onnxmend.verification.evidence import quoted
+from onnxmend.verification.gates import NMS, find_gates
+from onnxmend.verification.interface import shapes_of
+from onnxmend.verification.result import Counts, Run, count_goals
+from onnxmend.verification.runner import CannotRun
+from onnxmend.verification.steering import CannotSteer, Probe, Setting, Steering
+
+TIME_BUDGET = 30.0  # seconds after which no further search is started
+_MOST_GATES = 3
+_MOST_PROBES = 16  # in one search
+_FIRST_FEW = 4
+
+# The axis along which each lists what it selects.
+_SELECTIONS = {NMS: 0, "NonZero": 1, "Compress": None, "Unique": None}
+
+
+@dataclass(frozen=True)
+class _Gauge:
+    """A count: the summed length of some of the original's tensors."""
+
+    names: tuple[str, ...]
+    axis: int
+    bound: int
+    is_inner: bool = False
+
+    def read(self, shapes: Mapping[str, Shape] | None) -> int | None:
+        if shapes is None or not shapes.keys() >= set(self.names):
+            return None
+        return sum(shapes[name][self.axis] for name in self.names)
+
+
+def cover_counts(comparison: Comparison, progress: Progress) -> None:
+    """Add to the evidence of the ordinary runs. Nothing is done for a model that was not bounded."""
+    original, repaired = comparison.original.model, comparison.repaired.model
+    if comparison.agreements and (
+        comparison.decoder.padding or _selections(original) > _selections(repaired)
+    ):
+        progress("Comparing outputs: no results, a few, and the bound")
+        _Coverage(comparison).run()
+
+
+class _Coverage:
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison, self.evidence = comparison, comparison.evidence
+        self.deadline = time.monotonic() + TIME_BUDGET
+        self.steered: list[Probe] = []
+        self.gauges = _output_gauges(comparison)
+        self.base = max(comparison.agreements, key=self._promise)
+
+    def run(self) -> None:
+        if not self.gauges or any(self._wanted()):
+            self._steer()
+        if not self.gauges:
+            self.evidence.note("The counts inside the model could not be observed, so none was sought.")
+        alike: dict[Counts, list[str]] = {}
+        for gauge in self.gauges:
+            alike.setdefault(self._counts(gauge), []).extend(gauge.names)
+        self.evidence.counts = [replace(each, tensors=tuple(names)) for each, names in alike.items()]
+
+    def _promise(self, run: Agreement) -> tuple[int, int]:
+        """A bound is for the largest shapes, and a later stage has scores only if an earlier one selects."""
+        size = sum(array.size for array in run.feed.values())
+        return size, sum(gauge.read(run.wanted_shapes) or 0 for gauge in self.gauges)
+
+    def _counts(self, gauge: _Gauge) -> Counts:
+        ordinary = {gauge.read(run.wanted_shapes) for run in self.comparison.agreements}
+        steered = {gauge.read(probe.shapes) for probe in self.steered} - ordinary
+        lengths = (tuple(sorted(n for n in each if n is not None)) for each in (ordinary, steered))
+        return Counts((), gauge.is_inner, gauge.bound, *lengths)
+
+    def _wanted(self) -> Iterator[tuple[_Gauge, range]]:
+        """It reads the evidence as it grows."""
+        for gauge in self.gauges:
+            for name, goal in count_goals(gauge.bound).items():
+                if name in self._counts(gauge).missed and not self.evidence.failure:
+                    yield gauge, goal
+
+    def _steer(self) -> None:
+        original, feed = self.comparison.original, self.base.feed
+        profile = {name: ShapeRange(shape, shape, shape) for name, shape in shapes_of(feed).items()}
+        analysis = analyse(original.copy(), profile)
+        self.gauges = self.gauges or _inner_gauges(analysis)
+        watched = [name for gauge in self.gauges if gauge.is_inner for name in gauge.names]
+        for gate in [] if original.has_random_operators else find_gates(analysis)[:_MOST_GATES]:
+            if any(self._wanted()) and self._has_time():
+                with contextlib.suppress(CannotSteer, CannotRun):
+                    self._use(Steering(self.comparison, analysis, gate, feed, watched))
+
+    def _has_time(self) -> bool:
+        if time.monotonic() < self.deadline:
+            return True
+        self.evidence.note(f"The search for other counts stopped after {TIME_BUDGET:g} s.")
+        return False
+
+    def _use(self, steering: Steering) -> None:
+        search = _Search(steering)
+        for apart in (False, True) if steering.boxes else (False,):
+            for gauge, goal in self._wanted():
+                if (apart and gauge.bound not in goal) or not self._has_time():
+                    continue
+                probes = search.towards(gauge, goal, Setting(0, apart))
+                if suspect := next((probe for probe in probes if probe.differs), None):
+                    return self._judge(search, gauge, suspect)
+                self.steered += [probe for probe in probes if probe.agrees]
+        return None
+
+    def _judge(self, search: _Search, gauge: _Gauge, suspect: Probe) -> None:
+        count, scores = gauge.read(suspect.shapes), quoted(search.steering.scores)
+        label = f"{scores} steered to a count of {count}"
+        if not (search.recurs(gauge, suspect) and search.is_faithful(gauge, suspect)):
+            self.evidence.note(
+                f"The models differed with {label}, but that may come from cutting them there: not counted."
+            )
+            return
+        self.evidence.runs.append(Run(label, shapes_of(self.base.feed), suspect.checks, error=suspect.error))
+        first = next((check for check in suspect.checks if not check.ok), None)
+        self.evidence.failure = (
+            f"The output '{first.name}' {first.problem} ({label})."
+            if first
+            else f"The repaired model does not run ({label}): {suspect.error}."
+        )
+
+
+class _Search:
+    def __init__(self, steering: Steering) -> None:
+        self.steering = steering
+        self._made: dict[Setting, Probe] = {}
+
+    def towards(self, gauge: _Gauge, goal: range, like: Setting) -> list[Probe]:
+        """The probes made on the way to a count in `goal`, which the last one has if any does."""
+        size, is_reversed = self.steering.size, self._is_reversed(gauge, like)
+        too_few, too_many, probes = -1, size + 1, list[Probe]()
+        passing = 0 if 0 in goal else size if gauge.bound in goal else min(_FIRST_FEW, size)
+        while too_few < passing < too_many and len(probes) < _MOST_PROBES:
+            probes.append(probe := self._at(replace(like, high=size - passing if is_reversed else passing)))
+            count = gauge.read(probe.shapes) or 0
+            if probe.overflowed or count >= goal.stop:
+                too_many = passing
+            elif probe.shapes is None or count < goal.start:
+                too_few = passing if 0 not in goal else size
+            else:
+                break
+            # Counts are roughly in proportion to the scores that pass. Halving makes up for the rest.
+            guess = passing * max(goal.start, 1) // count if count else passing * _FIRST_FEW
+            if too_many <= size and (probe.overflowed or len(probes) % 3 == 0):
+                guess = math.isqrt(max(too_few, 1) * too_many)
+            passing = min(max(guess, too_few + 1), too_many - 1)
+        return probes
+
+    def recurs(self, gauge: _Gauge, suspect: Probe) -> bool:
+        """A near tie further on would not come again with other scores."""
+        count, other = gauge.read(suspect.shapes) or 0, replace(suspect.setting, seed=1)
+        return self._at(other).differs or any(
+            probe.differs for probe in self.towards(gauge, range(count, count + 1), other)
+        )
+
+    def is_faithful(self, gauge: _Gauge, suspect: Probe) -> bool:
+        """A repair that works round the cut would differ on any steered scores that select something."""
+        size, usual = self.steering.size, self.steering.usually_high
+        highs = (usual, min(_FIRST_FEW, size), size, size // 2, max(size - _FIRST_FEW, 0))
+        probes = (self._at(replace(suspect.setting, high=high)) for high in highs)
+        return any(probe.agrees and gauge.read(probe.shapes) for probe in probes)
+
+    def _is_reversed(self, gauge: _Gauge, like: Setting) -> bool:
+        """Whether it is the low values that are selected."""
+        if not (at_none := gauge.read(self._at(replace(like, high=0)).shapes)):
+            return False
+        return (gauge.read(self._at(replace(like, high=self.steering.size)).shapes) or 0) < at_none
+
+    def _at(self, setting: Setting) -> Probe:
+        if setting not in self._made:
+            self._made[setting] = self.steering.probe(setting)
+        return self._made[setting]
+
+
+def _selections(model: ir.Model) -> int:
+    return sum(node.op_type in _SELECTIONS for node in walk(model.graph))
+
+
+def _output_gauges(comparison: Comparison) -> list[_Gauge]:
+    runs = comparison.agreements
+    return [
+        _Gauge((name,), int(axis), max(run.given_shapes[name][int(axis)] for run in runs))
+        for name, axes in comparison.decoder.padding.items()
+        for axis in axes
+        if name in runs[0].wanted_shapes
+    ]
+
+
+def _inner_gauges(analysis: Analysis) -> list[_Gauge]:
+    """Where the outputs have fixed shapes: the last suppressions together, or else the last NonZero nodes."""
+    graph = analysis.model.graph
+    for op_type, axis in _SELECTIONS.items():
+        nodes = [node for node in graph if node.op_type == op_type]
+        earlier = ancestors([value for node in nodes for value in dependencies(node)])
+        last = [node.outputs[0] for node in nodes if node.outputs[0].name not in earlier]
+        if axis is None or not last or any(analysis[x].shape is None for x in last):
+            continue
+        if (bound := sum(dims.high(analysis[x].dims[axis]) for x in last)) < dims.UNBOUNDED:
+            return [_Gauge(tuple(x.name or "" for x in last), axis, int(bound), is_inner=True)]
+    return []

@@ -1,0 +1,134 @@
+"""Find the scores that decide how many results a model gives, and the same tensors in its repair."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxmend.analysis import Analysis, Varies
+from onnxmend.model.graphs import dependencies, downstream, subgraphs, walk
+from onnxmend.model.provenance import origin_of
+from onnxmend.verification.roles import MOVES_ANY, MOVES_FIRST
+
+NMS = "NonMaxSuppression"
+
+# Whether a value equal to the second operand falls with the larger values.
+_INCLUDES_EQUAL = {"Greater": False, "LessOrEqual": False, "GreaterOrEqual": True, "Less": True}
+
+
+@dataclass(frozen=True)
+class Gate:
+    scores: frozenset[ir.Value]
+    """Where the scores are computed. From there they are only moved about until they are tested."""
+    thresholds: frozenset[float]
+    """Each parts the scores that are above it from those that are not."""
+    suppressions: frozenset[ir.Node]
+    """The NonMaxSuppression nodes that sort by them."""
+
+    def __or__(self, other: Gate) -> Gate:
+        return Gate(
+            self.scores | other.scores,
+            self.thresholds | other.thresholds,
+            self.suppressions | other.suppressions,
+        )
+
+
+def find_gates(analysis: Analysis) -> list[Gate]:
+    """The most promising first: scores that are suppressed by, and of those the last stage's."""
+    gates: list[Gate] = []
+    for node in walk(analysis.model.graph):
+        for gate in _gates_at(node, analysis):
+            for other in [each for each in gates if each.scores & gate.scores]:
+                gates.remove(other)
+                gate |= other
+            gates.insert(0, gate)
+    usable = (gate for gate in gates if gate.scores and gate.thresholds)
+    return sorted(usable, key=lambda gate: not gate.suppressions)
+
+
+def boxes_of(gate: Gate, analysis: Analysis) -> list[ir.Value]:
+    """The tensors of four columns from which the boxes come, where they meet what the scores select."""
+    graph = analysis.model.graph
+    beyond = set(walk(downstream(graph, gate.scores)))
+    pending = [value for node in gate.suppressions for value in node.inputs[:1] if value is not None]
+    seen, found = set(pending), []
+    while pending:
+        value = pending.pop()
+        if (node := value.producer()) in beyond:
+            assert node is not None
+            new = set(dependencies(node)) - seen
+            seen |= new
+            pending += new
+        elif _is_data(value, analysis) and (analysis[value].shape or ())[-1:] == (4,):
+            found.append(value)
+    return [value for value in found if value not in gate.scores]
+
+
+def independent(graph: ir.Graph, values: Collection[ir.Value]) -> list[ir.Value]:
+    """Those that do not follow from another, whose change could change their shape. In a fixed order."""
+    beyond = downstream(graph, values)
+    return sorted(
+        (each for each in values if each.producer() not in beyond), key=lambda each: each.name or ""
+    )
+
+
+def twin_of(value: ir.Value, names: Collection[str]) -> str | None:
+    """Its likely name in the repair: its own, or that of its node drafted again on padded operands."""
+    wanted = [value.name or ""]
+    if (node := value.producer()) is not None:
+        wanted.append(f"{origin_of(node).name}/{node.op_type}.{value.index()}")
+    return next((name for name in wanted if name in names), None)
+
+
+def _gates_at(node: ir.Node, analysis: Analysis) -> Iterator[Gate]:
+    if node.domain:
+        return
+    if node.op_type == NMS:
+        floor = _number(node.inputs[4:5], analysis)
+        thresholds = frozenset([] if floor is None else [floor])
+        yield Gate(_sources(node.inputs[1], analysis), thresholds, frozenset([node]))
+    elif node.op_type in _INCLUDES_EQUAL:
+        for side in (0, 1):
+            if (number := _number([node.inputs[1 - side]], analysis)) is not None:
+                if _INCLUDES_EQUAL[node.op_type] != bool(side):
+                    number = math.nextafter(number, -math.inf)
+                yield Gate(_sources(node.inputs[side], analysis), frozenset([number]), frozenset())
+
+
+def _number(operand: Sequence[ir.Value | None], analysis: Analysis) -> float | None:
+    contents = analysis.constant(operand[0], 1) if operand and operand[0] is not None else None
+    if contents is None or contents.size != 1 or contents.dtype.kind != "f":
+        return None
+    return float(contents.item()) if math.isfinite(contents.item()) else None
+
+
+def _sources(start: ir.Value | None, analysis: Analysis) -> frozenset[ir.Value]:
+    pending, seen, found = [start], set(), set()
+    while pending:
+        value = pending.pop()
+        if value is None or value in seen or not _is_data(value, analysis):
+            continue
+        seen.add(value)
+        if earlier := [each for each in _moved_from(value) if each and _is_data(each, analysis)]:
+            pending += earlier
+        elif value.graph is analysis.model.graph:
+            found.add(value)
+    return frozenset(found)
+
+
+def _moved_from(value: ir.Value) -> Sequence[ir.Value | None]:
+    node, index = value.producer(), value.index()
+    if node is None or index is None or node.domain:
+        return ()
+    if node.op_type == "If":
+        return [branch.outputs[index] for branch in subgraphs(node)]
+    return node.inputs if node.op_type in MOVES_ANY else node.inputs[: node.op_type in MOVES_FIRST]
+
+
+def _is_data(value: ir.Value, analysis: Analysis) -> bool:
+    fact = analysis[value]
+    is_float = fact.dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
+    return is_float and fact.kind == "tensor" and fact.varies == Varies.WITH_DATA
