@@ -9,8 +9,8 @@ from onnxmend.errors import InputError, OnnxmendError
 from onnxmend.findings import Finding
 
 if TYPE_CHECKING:
-    from onnxmend.jetson.request import JetsonInference
     from onnxmend.explaining.results import Explanation
+    from onnxmend.jetson.request import JetsonInference
     from onnxmend.pipeline.building import build
     from onnxmend.pipeline.checking import check, check_releases
     from onnxmend.pipeline.explaining import explain

@@ -24,7 +24,7 @@ _CLOSE = 2e-3
 _JITTER = 2e-4
 _JITTERED_RUNS = 4
 
-# Detections, confidences, or a map of classes.
+# Detections, confidences, or maps of scores.
 _Result = list[Detection] | Array
 
 
@@ -86,7 +86,7 @@ class _Comparison:
         if not _shows_something(agreed):
             reason = f"{how}, the model gave nothing to compare {on}. Give a picture with --sample.{rest}"
             return Verification("inconclusive", reason)
-        what = "confidences" if isinstance(plan.head, ClassifierHead) else "class at every pixel"
+        what = "confidences" if isinstance(plan.head, ClassifierHead) else "scores at every pixel"
         what = f"{sum(map(len, agreed)):,} detections" if plan.contract is DETECTNET else what
         return Verification("passed", f"{how}, the adapted model gave the original's {what} {on}.{rest}")
 
@@ -97,7 +97,7 @@ class _Comparison:
         if isinstance(head, ClassifierHead):
             return reference.confidences(head, arrays[0])
         if isinstance(head, SegmentationHead):
-            return reference.class_map(head, arrays[0])
+            return reference.class_maps(head, arrays[0])
         return [each for each in reference.detections(plan, arrays) if each.confidence >= LOWEST_SCORE]
 
     def _found(self, pixels: Array) -> _Result:
@@ -105,8 +105,7 @@ class _Comparison:
         plan = self.plan
         outputs = self.adapted.run({INPUT: library.network_input(plan.contract, pixels, *pixels.shape[:2])})
         if plan.contract is not DETECTNET:
-            scores: Array = outputs[OUTPUT][0]
-            return scores if isinstance(plan.head, ClassifierHead) else np.asarray(scores.argmax(0))
+            return np.asarray(outputs[OUTPUT][0])
         return library.rows_over(outputs[SCORES], outputs[BOXES], LOWEST_SCORE)
 
     def _unrest(self, pixels: Array, expected: _Result) -> int:
@@ -121,7 +120,9 @@ def _differences(expected: _Result, found: _Result) -> int:
         return _unmatched(expected, found)
     if np.shape(expected) != np.shape(found):
         return max(np.size(expected), 1)
-    return int(np.count_nonzero(~np.isclose(np.asarray(found), np.asarray(expected), _CLOSE, _CLOSE / 100)))
+    wanted = np.asarray(expected)
+    noise = _CLOSE / 10 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    return int(np.count_nonzero(~np.isclose(np.asarray(found), wanted, _CLOSE, noise, equal_nan=True)))
 
 
 def _unmatched(expected: list[Detection], found: list[Detection]) -> int:

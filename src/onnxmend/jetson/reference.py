@@ -52,11 +52,11 @@ def confidences(head: ClassifierHead, output: Array) -> Array:
     return _softmax(scores) if head.needs_softmax else scores
 
 
-def class_map(head: SegmentationHead, output: Array) -> Array:
-    axis = -1 if head.channels_last else 0
-    if head.single is not None:
-        return np.asarray(output[0].squeeze(axis) > (0.5 if head.single == "probability" else 0), np.intp)
-    return np.asarray(output[0].argmax(axis))
+def class_maps(head: SegmentationHead, output: Array) -> Array:
+    """One map of scores for each class. A single one is mirrored where the object starts."""
+    maps = np.moveaxis(output[0].astype(np.float64), -1 if head.channels_last else 0, 0)
+    boundary = 0.5 if head.single == "probability" else 0.0
+    return maps if head.single is None else np.stack([2 * boundary - maps[0], maps[0]])
 
 
 def detections(plan: Plan, outputs: Sequence[Array]) -> list[Detection]:
