@@ -43,16 +43,14 @@ def at_the_ends(analysis: Analysis, profile: Profile, examples: Examples) -> dic
     return _ENDS[analysis]
 
 
-def outputs_belie_the_file(analysis: Analysis, edited_to: int | None = None) -> bool:
-    """Whether an output is proven not to have its declared shape. A size of `edited_to` is no claim."""
+def outputs_belie_the_file(analysis: Analysis, edit: tuple[int, int | None] | None = None) -> bool:
+    """Whether an output is proven not to have its declared shape, but for an `edit` of one size to another."""
     for value in analysis.model.graph.outputs:
         shape = analysis[value].shape
         if value.shape is not None and shape is not None and len(shape) == len(value.shape):
-            claims = zip(map(fixed_size, value.shape), shape, strict=True)
-            if any(
-                claim not in (None, edited_to) and dims.differ(claim or 0, size) for claim, size in claims
-            ):
-                return True
+            for size, claim in zip(shape, map(fixed_size, value.shape), strict=True):
+                if claim is not None and (size, claim) != edit and dims.differ(claim, size):
+                    return True
     return False
 
 
@@ -66,7 +64,7 @@ def exported_batch(model: ir.Model, profile: Profile, batch: Batch) -> int | Non
     for size in _guesses(model, batch):
         analysis = Analysis(model, batch.at(size, usual))
         if not any(failing_nodes(analysis)):
-            if not outputs_belie_the_file(analysis, None if size == batch.declared else batch.declared):
+            if not outputs_belie_the_file(analysis, (size, batch.declared)):
                 return size
             runnable.append(size)
     # Stale declarations prove no other size, but the input's own needs no proof.

@@ -346,3 +346,31 @@ def _quantised_elementwise(op: Operation) -> list[Lane]:
 @_lanes("SkipLayerNormalization SkipSimplifiedLayerNormalization", _MICROSOFT)
 def _skip_layer_normalization(op: Operation) -> list[Lane]:
     return _in_place([0], (0, 1)) if _rank(op, 0) == _rank(op, 1) else []
+
+
+@_lanes("EmbedLayerNormalization", _MICROSOFT)
+def _embed_layer_normalization(op: Operation) -> list[Lane]:
+    return _in_place([0], [index for index in _present(op) if index in (0, 1, 7, 8)])
+
+
+@_lanes("Attention MultiHeadAttention", _MICROSOFT)
+def _fused_attention(op: Operation) -> list[Lane]:
+    """Without a cache or a bias on the scores, and with a mask that has a row for each item."""
+    mask, data = (3, (0,)) if op.op_type == "Attention" else (4, (0, 1, 2))
+    if max(_present(op)) > mask or any(output.uses() for output in op.node.outputs[1:]):
+        return []
+    if op.optional(mask) and op.fact(mask).dims[0] != op.fact().dims[0]:
+        return []
+    return _in_place([0], [index for index in _present(op) if index in (*data, mask)])
+
+
+@_lanes("LinearClassifier LinearRegressor SVMClassifier SVMRegressor", "ai.onnx.ml")
+@_lanes("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", "ai.onnx.ml")
+def _by_example(op: Operation) -> list[Lane]:
+    return _in_place([0]) if _rank(op) == 2 else []
+
+
+@_lanes("DynamicQuantizeLinear")
+def _dynamic_quantiser(op: Operation) -> list[Lane]:
+    # One scale is found for the whole tensor.
+    return []

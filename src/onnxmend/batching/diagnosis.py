@@ -9,8 +9,7 @@ import onnx_ir as ir
 
 from onnxmend.analysis import Analysis, Fact
 from onnxmend.analysis.failures import at_the_ends, exported_batch, failing_nodes, outputs_belie_the_file
-from onnxmend.batching.plan import Change, Obstacle, Plan
-from onnxmend.batching.routes import MEASURING
+from onnxmend.batching.plan import Change, Obstacle, Plan, Restated
 from onnxmend.batching.tracing import trace
 from onnxmend.model.batch import Batch, batch_of, with_static_inputs
 from onnxmend.rewriting import Workspace
@@ -73,7 +72,7 @@ def examine(work: Workspace) -> Diagnosis | None:
 
 def _is_baked(change: Change, plan: Plan, as_it_is: Analysis) -> bool:
     """Whether nothing that the node reads besides the items tells it that the batch has changed."""
-    if change.node.op_type in (*MEASURING, "If"):
+    if change.restated in (Restated.MEASUREMENT, Restated.BRANCH):
         return False
     shared = [value for value in change.node.inputs if value is not None and value not in plan.places]
     return all(_summary(plan.analysis[value]) == _summary(as_it_is[value]) for value in shared)

@@ -10,8 +10,7 @@ import onnx_ir as ir
 from onnxmend.analysis import Dim
 from onnxmend.analysis.control_flow import truth_of
 from onnxmend.analysis.shapes.indexing import slice_windows
-from onnxmend.batching.plan import Change, Fit, Place, Plan
-from onnxmend.batching.routes import INDEXING, MEASURING, only_reshapes
+from onnxmend.batching.plan import Change, Fit, Place, Plan, Restated
 from onnxmend.folding.control_flow import settle_if
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.rewriting import Decline, Emitter, Size, Tensor, Workspace, edit
@@ -22,37 +21,31 @@ _OPSET_WITH_RANGE = 11
 
 
 def opset_for(plan: Plan) -> int:
-    if any(change.restated and _moves_indices(change, plan) for change in plan.changes):
+    if any(change.restated == Restated.INDICES for change in plan.changes):
         return _OPSET_WITH_RANGE
-    return _OPSET_WITH_EXPAND if plan.changes or plan.reordered else 1
+    return _OPSET_WITH_EXPAND if plan.changes or plan.rearranged else 1
 
 
 def carry_out(plan: Plan, work: Workspace, rule: str) -> None:
     """Readers are edited before their operands are replaced, so that the plan's values stay the model's."""
     work.analysis = plan.widened_analysis()
-    for value in plan.reordered:
+    for value, place in plan.rearranged.items():
         with edit(work, None, rule) as g:
-            place = plan.places[value]
-            fit = Fit(Place(place.axis), plan.analysis[value].dims[place.axis])
-            ordered = _Editor(plan, g).fitted(value, fit).value
+            ordered = _Editor(plan, g).fitted(value, Fit(place, plan.analysis[value].dims[place.axis])).value
         ordered.type, ordered.shape = value.type, value.shape
         outputs = work.model.graph.outputs
         for index in [index for index, output in enumerate(outputs) if output is value]:
             outputs[index] = ordered
         value.name, ordered.name = ordered.name, value.name
     for change in reversed(plan.changes):
-        if change.node.op_type != "If":
+        if change.restated != Restated.BRANCH:
             with edit(work, change.node, rule) as g:
                 _Editor(plan, g).apply(change)
     for change in plan.changes:
-        if change.node.op_type == "If":
+        if change.restated == Restated.BRANCH:
             settle_if(
                 work.site(change.node), bool(truth_of(plan.analysis.operation(change.node).fact())), rule
             )
-
-
-def _moves_indices(change: Change, plan: Plan) -> bool:
-    return change.node.op_type in INDEXING and not only_reshapes(plan.analysis.operation(change.node))
 
 
 class _Editor:
@@ -66,26 +59,21 @@ class _Editor:
 
     def apply(self, change: Change) -> None:
         g, node = self.g, change.node
-        operands = {
-            index: self.fitted(value, change.fits[index])
-            for index, value in enumerate(node.inputs)
-            if value is not None and index in change.fits
-        }
-        if change.restated:
-            if node.op_type in MEASURING:
-                return g.replace(node, self._measured())
-            if only_reshapes(g.site):
-                return g.replace(node, self._reshaped())
-            if node.op_type == "Slice":
-                return g.replace(node, self._sliced())
-            if node.op_type in INDEXING:
-                operands[1] = self._own_indices(change, operands.get(1, g.input(1)))
-            else:
+        operands = {index: self.fitted(g.input(index).value, fit) for index, fit in change.fits.items()}
+        match change.restated:
+            case Restated.MEASUREMENT:
+                g.replace(node, self._measured())
+            case Restated.SHAPE:
+                g.replace(node, self._reshaped())
+            case Restated.WINDOW:
+                g.replace(node, self._sliced(operands.get(0, g.input())))
+            case Restated.SIZES:
                 index = 1 if node.op_type == "Expand" else 3
                 operands[index] = self._sizes_operand(index, operands.get(0, g.input()))
+            case Restated.INDICES:
+                operands[1] = self._own_indices(change, operands.get(1, g.input(1)))
         for index, operand in operands.items():
             node.replace_input_with(index, operand.value)
-        return None
 
     def fitted(self, value: ir.Value, fit: Fit) -> Tensor:
         """A value with the batch at another place, or with a copy of itself for each item."""
@@ -171,11 +159,13 @@ class _Editor:
             return self.g.input("shape").gather(entries.index(dim))
         return None
 
-    def _sliced(self) -> Tensor:
+    def _sliced(self, x: Tensor) -> Tensor:
         g, axis = self.g, self.plan.places[self.g.site.node.outputs[0]].axis
         axes = list(slice_windows(g.site))
-        if axes == [axis] or axis not in axes:
-            return g.input() if axis in axes else g.again(g.inputs)[0]
+        if axis not in axes:
+            return g.again([x, *g.inputs[1:]])[0]
+        if axes == [axis]:
+            return x
         whole = {"starts": 0, "ends": TO_THE_END, "steps": 1}
         window = {
             name: self._with_entry(given, axes.index(axis), number)
@@ -183,7 +173,7 @@ class _Editor:
             if (given := g.optional(name)) is not None
         }
         stated = g.const(axes, window["starts"].dtype)
-        return g.op("Slice", g.input(), window["starts"], window["ends"], stated, window.get("steps"))
+        return g.op("Slice", x, window["starts"], window["ends"], stated, window.get("steps"))
 
     def _sizes_operand(self, index: int, x: Tensor) -> Tensor:
         site, sizes = self.g.site, self.g.input(index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
@@ -28,14 +29,24 @@ class Fit:
     """Of the place's axis, at the exported batch."""
 
 
+class Restated(enum.Enum):
+    """What of a node's own is written anew."""
+
+    MEASUREMENT = enum.auto()
+    SHAPE = enum.auto()
+    WINDOW = enum.auto()
+    SIZES = enum.auto()
+    INDICES = enum.auto()
+    BRANCH = enum.auto()
+
+
 @dataclass
 class Change:
     """What is done at one node. Its operands are fitted first."""
 
     node: ir.Node
     fits: dict[int, Fit] = field(default_factory=dict)
-    restated: bool = False
-    """Whether the node's own sizes or indices are written anew."""
+    restated: Restated | None = None
 
 
 class Obstacle(Exception):
@@ -57,8 +68,8 @@ class Plan:
     places: dict[ir.Value, Place] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     """Producers first."""
-    reordered: list[ir.Value] = field(default_factory=list)
-    """Outputs in which the items would be interleaved."""
+    rearranged: dict[ir.Value, Place] = field(default_factory=dict)
+    """Outputs whose items must be brought to a place where a caller can tell them apart."""
 
     def widened(self, value: ir.Value) -> Fact:
         """What a value is at the batch that is asked for."""

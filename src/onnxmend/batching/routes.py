@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxmend.analysis import Analysis, Mismatch, NotKnown, Operation
 from onnxmend.analysis.lanes import Lane, lanes_of
+from onnxmend.analysis.shapes.elementwise import REDUCTIONS
 from onnxmend.analysis.shapes.indexing import slice_windows
 from onnxmend.analysis.supposing import RESHAPING
 from onnxmend.model.graphs import in_order, subgraphs
@@ -16,6 +17,10 @@ from onnxmend.model.graphs import in_order, subgraphs
 SIZED = frozenset({"Expand", "Resize", "Slice"})
 INDEXING = frozenset({"Gather", "GatherND", "ScatterND"})
 MEASURING = frozenset({"Shape", "Size"})
+# With the batch merged into their axis, these may well be meant to take all the items together.
+POOLING = frozenset(
+    f"{REDUCTIONS} ArgMax ArgMin CumProd CumSum Hardmax LogSoftmax LpNormalization Softmax TopK".split()
+)
 
 
 def routes_of(op: Operation) -> list[Lane]:
@@ -52,8 +57,10 @@ def only_reshapes(op: Operation) -> bool:
     """Whether a node returns all the elements of its first operand, in order. `x[0]` of one item does."""
     if op.node.domain:
         return False
-    if op.op_type == "Gather" and op.fact().shape is not None and op.fact(1).tensor is not None:
+    if op.op_type == "Gather" and op.fact().shape is not None:
         return op.fact().dims[op.axis()] == 1 and op.fact(1).size == 1
+    if op.op_type == "Split":
+        return len(op.node.outputs) == 1
     return op.op_type in RESHAPING - {"Identity"}
 
 

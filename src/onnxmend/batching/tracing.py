@@ -11,8 +11,8 @@ from onnxmend.analysis import Analysis, Dim, Mismatch, NotKnown, Operation, dims
 from onnxmend.analysis.control_flow import truth_of
 from onnxmend.analysis.lanes import Lane, has_lanes, lanes_of
 from onnxmend.analysis.supposing import branch_of
-from onnxmend.batching.plan import Change, Fit, Obstacle, Place, Plan, entries_before, quotient
-from onnxmend.batching.routes import INDEXING, MEASURING, SIZED, dead_ends, only_reshapes, routes_of
+from onnxmend.batching.plan import Change, Fit, Obstacle, Place, Plan, Restated, entries_before, quotient
+from onnxmend.batching.routes import INDEXING, MEASURING, POOLING, SIZED, dead_ends, only_reshapes, routes_of
 from onnxmend.model.batch import Batch
 from onnxmend.model.graphs import dependencies, in_order, is_used, runtime_inputs, subgraphs
 
@@ -25,11 +25,20 @@ def trace(analysis: Analysis, batch: Batch, exported: int) -> Plan:
     plan = Plan(batch, exported, analysis, dims.symbol("batch", batch.low, batch.high))
     for value in runtime_inputs(analysis.model):
         if value.name in batch.axes:
-            plan.places[value] = Place(batch.axes[value.name])
+            plan.places[value] = Place(batch.axes[value.name or ""])
     _Tracer(plan).follow(analysis.model.graph)
-    outputs = dict.fromkeys(analysis.model.graph.outputs)
-    plan.reordered = [value for value in outputs if value in plan.places and plan.places[value].outer != 1]
+    for value in analysis.model.graph.outputs:
+        if (place := plan.places.get(value)) and (wanted := _place_in_output(plan, value, place)) != place:
+            plan.rearranged[value] = wanted
     return plan
+
+
+def _place_in_output(plan: Plan, value: ir.Value, place: Place) -> Place:
+    """It keeps an axis of its own. Otherwise the items follow one another along the first."""
+    shape = plan.analysis[value].dims
+    if plan.exported > 1 or shape[place.axis] == 1:
+        return Place(place.axis)
+    return Place(0)
 
 
 class _Tracer:
@@ -65,26 +74,41 @@ class _Tracer:
         held = {index: self.places[value] for index, value in enumerate(node.inputs) if value in self.places}
         if not node.domain:
             if op.op_type in MEASURING:
-                return Change(node, restated=True)
+                return Change(node, restated=Restated.MEASUREMENT)
             if op.op_type == "CastLike" and 0 not in held:
                 return Change(node)
             if op.op_type == "CastLike":
                 held = {0: held[0]}
             if list(held) == [0] and only_reshapes(op):
                 self.places[node.outputs[0]] = self._after_reshaping(op, held[0])
-                return Change(node, restated=not self._follows_by_itself(op))
+                return Change(node, restated=None if self._follows_by_itself(op) else Restated.SHAPE)
             if list(held) == [0] and op.op_type == "Tile":
                 axis, outer = held[0].axis, held[0].outer
                 self.places[node.outputs[0]] = Place(axis, op.sizes(1)[axis] * outer)
                 return Change(node)
+        elif op.op_type == "ZipMap" and held == {0: Place(0)}:
+            return Change(node)
         routes = routes_of(op)
+        shared = [lane for lane in routes if held.keys() <= dict(lane.members).keys()]
         for first, place in held.items():
-            for lane in routes:
-                if (first, place.axis) in lane.members and held.keys() <= dict(lane.members).keys():
+            for lane in shared:
+                if (first, place.axis) in lane.members:
                     return self._along(op, lane, first)
         if op.op_type in INDEXING and not node.domain and (change := self._through_indices(op, held)):
             return change
+        if lane := self._detour(op, held, shared):
+            return self._along(op, lane, next(iter(held)))
         raise Obstacle(node, _why_not(op, held, routes))
+
+    def _detour(self, op: Operation, held: dict[int, Place], lanes: list[Lane]) -> Lane | None:
+        """A lane to which to move a batch that has merely been carried along in another axis.
+
+        For one item, moving an axis of size 1 is a Reshape, and optimisers write it as one.
+        """
+        if self.plan.exported > 1 or any(op.fact(i).dims[place.axis] == 1 for i, place in held.items()):
+            return None
+        own = [lane for lane in lanes if all(op.fact(i).dims[axis] == 1 for i, axis in lane.members)]
+        return next(iter(own if own or op.op_type in POOLING else lanes), None)
 
     def _after_reshaping(self, op: Operation, place: Place) -> Place:
         result, shape = op.node.outputs[0], op.result().dims
@@ -95,14 +119,18 @@ class _Tracer:
             if (outer := quotient(before, dims.product(shape[:axis]))) is not None
             and quotient(size, outer * self.plan.exported) is not None
         ]
+        natural = [Place(lane.axis, place.outer) for lane in lanes_of(op) if (0, place.axis) in lane.members]
+        options = list(dict.fromkeys(natural + options))
         if not options:
             raise Obstacle(op.node, "leaves the batch no axis, or spreads it over two")
         options = [each for each in options if shape[each.axis] == self.plan.exported] or options
         if len(options) == 1:
             return options[0]
-        natural = {lane.axis for lane in lanes_of(op) if (0, place.axis) in lane.members}
+        entries = op.sizes("shape") if op.op_type == "Reshape" else []
+        meant = {each.axis for each in natural} | {axis for axis, entry in enumerate(entries) if entry == -1}
         return min(
-            options, key=lambda each: ((result, each.axis) in self.dead_ends, each.axis not in natural)
+            options,
+            key=lambda each: ((result, each.axis) in self.dead_ends, each.axis not in meant, each.outer != 1),
         )
 
     def _follows_by_itself(self, op: Operation) -> bool:
@@ -124,7 +152,9 @@ class _Tracer:
             and place.axis == axis
             and op.fact(index).dims[axis] == length
         ]
-        if not whole and self.plan.batch.declared != self.plan.exported:
+        is_stretched = all(op.fact(i).dims[axis] != length for i, axis in lane.members if self._place(op, i))
+        # Where the file leaves the batch open, it runs at that length too, and means something else.
+        if is_stretched and self.plan.batch.declared != self.plan.exported and op.op_type != "Expand":
             raise Obstacle(op.node, f"broadcasts the batch against {length} entries of another operand")
         outer = whole[0].outer if whole else 1
         change = Change(op.node)
@@ -136,7 +166,8 @@ class _Tracer:
             self._hold(value, Place(lane.axis_of(index), outer))
         if op.op_type in SIZED and not op.node.domain:
             states_sizes = op.op_type != "Resize" or ((sizes := op.optional("sizes")) and sizes.size != 0)
-            change.restated = bool(states_sizes and (change.fits or not self._follows_by_itself(op)))
+            if states_sizes and (change.fits or not self._follows_by_itself(op)):
+                change.restated = Restated.WINDOW if op.op_type == "Slice" else Restated.SIZES
         return change
 
     def _through_indices(self, op: Operation, held: dict[int, Place]) -> Change | None:
@@ -148,7 +179,7 @@ class _Tracer:
             return None
         place = held.get(1) or held.get(2) or Place(0)
         place = place if place.axis < index_rank else Place(0)
-        change = Change(op.node, restated=True)
+        change = Change(op.node, restated=Restated.INDICES)
         self._require(change, 0, Fit(Place(axis), op.fact().dims[axis]))
         for index in range(1, len(op.node.inputs)):
             self._require(change, index, Fit(place, op.fact(1).dims[place.axis]))
@@ -169,7 +200,7 @@ class _Tracer:
                 raise NotKnown("its branches do not hold the batch in the same place")
             if first is not None:
                 self._hold(result, first)
-        return Change(op.node, restated=taken is not None)
+        return Change(op.node, restated=None if taken is None else Restated.BRANCH)
 
     def _through_loop(self, op: Operation) -> Change:
         body: ir.Graph = op.attr("body")
@@ -245,7 +276,7 @@ def _why_not(op: Operation, held: dict[int, Place], routes: list[Lane]) -> str:
     if not stranded:
         return "combines every item of the batch with every other"
     index, place = stranded[0]
-    if not routes and not has_lanes(op):
+    if not routes and (op.node.domain or not has_lanes(op)):
         return "is not known to keep the items of a batch apart"
     operand = "its input" if index == 0 else f"its operand {index}"
     return f"works across axis {place.axis} of {operand}, which holds the batch, and so would mix the items"

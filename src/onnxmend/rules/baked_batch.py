@@ -28,7 +28,7 @@ import onnx_ir as ir
 
 from onnxmend.batching.diagnosis import Diagnosis, diagnose, examine, mark_cured
 from onnxmend.batching.editing import carry_out, opset_for
-from onnxmend.batching.plan import Change, Obstacle, Place, Plan
+from onnxmend.batching.plan import Change, Obstacle, Place, Plan, Restated
 from onnxmend.findings import Severity
 from onnxmend.model.graphs import remove_dead_code, runtime_inputs
 from onnxmend.model.normal_form import separate_value_names, sort_nodes
@@ -57,7 +57,7 @@ def find(work: Workspace) -> Iterator[Fault]:
 
 
 def _message(change: Change, found: Diagnosis) -> str:
-    what = "Its sizes are" if change.restated else "An operand is"
+    what = {None: "An operand is", Restated.INDICES: "Its indices are"}.get(change.restated, "Its sizes are")
     message = f"{what} made for a batch of {found.exported}"
     if found.runs:
         return f"{message}, so that the items of a larger batch are run together."
@@ -75,7 +75,7 @@ def rewrite(work: Workspace) -> None:
         convert_opset(work, opset)
         work.refresh()
         plan = _plan(examine(work))
-    places = [plan.places.get(value) for value in work.model.graph.outputs]
+    places = [plan.rearranged.get(value) or plan.places.get(value) for value in work.model.graph.outputs]
     carry_out(plan, work, RULE.name)
     sort_nodes(work.model.graph)
     remove_dead_code(work.model.graph)
@@ -97,6 +97,8 @@ def _declare_outputs(work: Workspace, plan: Plan, places: list[Place | None]) ->
     axis = plan.batch.axes[given.name or ""]
     for value, place in zip(work.model.graph.outputs, places, strict=True):
         shape = work.analysis[value].shape
+        if work.analysis[value].kind != "tensor":
+            continue
         if place is None:
             work.interface_changes.append(
                 f"The output '{value.name}' is the same for all items, and has no batch."

@@ -74,6 +74,13 @@ class Itemwise:
             return None
         return Parts(outputs, Fraction(size, step * len(outputs)))
 
+    def undoes_an_edit(self) -> bool:
+        """Whether the inputs were edited to another fixed size, and the model loads once that is undone."""
+        try:
+            return self._batch is not None and self._subject is not self._original
+        except CannotRun:
+            return False
+
     @functools.cached_property
     def _batch(self) -> Batch | None:
         model = self._original.model

@@ -13,6 +13,7 @@ from onnxmend.errors import InputError
 from onnxmend.model.load import load_model
 from onnxmend.model.profile import Profile, ShapeRange
 from onnxmend.progress import Progress, silent
+from onnxmend.verification.batching import Itemwise
 from onnxmend.verification.comparison import Comparison
 from onnxmend.verification.counts import cover_counts
 from onnxmend.verification.evidence import Evidence, quoted
@@ -55,7 +56,8 @@ def compare_models(
         try:
             reference.load(forgiving=True)
         except CannotRun as error:
-            return Verification("not-run", f"onnxruntime cannot load the original: {error}.")
+            if not Itemwise(reference, profile).undoes_an_edit():
+                return Verification("not-run", f"onnxruntime cannot load the original: {error}.")
         try:
             candidate.load()
         except CannotRun as error:
