@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from onnxmend import fix
+from onnxmend.deployment.commands import build_command
 from onnxmend.model.load import load_model
-from onnxmend.reports.deployment import build_command
 from tests.harness import (
     assert_repairs,
     assert_same_outputs,

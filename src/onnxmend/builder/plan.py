@@ -54,7 +54,7 @@ def make_plan(inputs: Sequence[NetworkInput], profile: Profile, samples: Samples
             why = f"has the dynamic shape {format_shape(tensor.shape)}, and no range was given"
             plan.missing.append(_about(name, why))
         if tensor.is_shape_tensor and arrays:
-            plan.values[name] = _value_range(arrays)
+            plan.values[name] = value_range(arrays)
         elif tensor.is_shape_tensor:
             plan.missing.append(_about(name, "decides a shape, and no sample gives its values"))
     return plan
@@ -68,7 +68,7 @@ def _fixed(shape: Shape) -> ShapeRange:
     return ShapeRange(shape, shape, shape)
 
 
-def _value_range(arrays: Sequence[np.ndarray]) -> ShapeRange:
+def value_range(arrays: Sequence[np.ndarray]) -> ShapeRange:
     rows = np.stack([array.reshape(-1) for array in arrays if array.size == arrays[0].size]).astype(np.int64)
     return ShapeRange(*(tuple(row.tolist()) for row in (rows.min(0), rows[0], rows.max(0))))
 

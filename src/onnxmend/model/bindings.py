@@ -22,6 +22,10 @@ class Binding:
     dtype: str
     shape: tuple[int | str, ...] | None
     """An open axis is its name, or `?`."""
+    sets_shape: bool = False
+    """Whether it is an input whose values decide a shape, so that an engine is built for a range of them."""
+    values: ShapeRange | None = None
+    """That range, where samples give it."""
 
     @property
     def is_dynamic(self) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from onnxmend.reports.deployment import as_argument, shell_line
+from onnxmend.deployment.commands import as_argument
+from onnxmend.reports.deployment import shell_line
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import NO_ENGINE_RUN, build_sentence
 

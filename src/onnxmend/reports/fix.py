@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from onnxmend.deployment.commands import bound_type, trimming_code
 from onnxmend.model.profile import format_shape
 from onnxmend.reports import wording
 from onnxmend.reports.causes import causes_of, show_causes
-from onnxmend.reports.deployment import show_build_command, trimming_code
+from onnxmend.reports.deployment import show_build_command
 from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import cost_sentence, evidence_sentence, show_comparison, show_target_origin
@@ -72,7 +73,7 @@ def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
     page.heading("Bindings")
     sides = (("input", report.inputs), ("output", report.outputs))
     page.table(
-        (side, each.name, each.dtype, wording.shape(each.shape), _remark(report, each))
+        (side, each.name, _type(report, each, side), wording.shape(each.shape), _remark(report, each))
         for side, bindings in sides
         for each in bindings
     )
@@ -101,6 +102,11 @@ def _show_list(page: Page, heading: str, sentences: Sequence[str]) -> None:
         page.heading(heading)
     for each in sentences:
         page.say(each, label="- ", indent=2)
+
+
+def _type(report: FixReport, binding: Binding, side: str) -> str:
+    bound = bound_type(binding, report.target, side == "input")
+    return bound if bound == binding.dtype else f"{bound} ({binding.dtype} in the file)"
 
 
 def _remark(report: FixReport, binding: Binding) -> str:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxmend.analysis import Fact, Varies, dims
 from onnxmend.analysis.propagation import RANDOM_OPERATORS
-from onnxmend.model.graphs import subgraphs
+from onnxmend.model.graphs import runtime_inputs, subgraphs
 from onnxmend.rewriting import Fault, Site, Workspace
 from onnxmend.rewriting.workspace import is_literal
 from onnxmend.targets import Target
@@ -78,6 +78,23 @@ def faults(work: Workspace, kind: Kind) -> Iterator[Fault]:
     survey = Survey(work)
     for node in survey.nodes:
         yield from (replace(each.fault, subject=node) for each in survey.offences(node) if each.kind == kind)
+
+
+def shape_inputs(work: Workspace) -> set[ir.Value]:
+    """The model's inputs whose values decide the shape of a tensor."""
+    pending = [value for node in work.nodes() if not node.domain for value in _shape_operands(work, node)]
+    reached: set[ir.Value] = set()
+    while pending:
+        if (value := pending.pop()) not in reached:
+            reached.add(value)
+            pending += _needed_operands(producer) if (producer := value.producer()) else []
+    most = work.target.limit("shape-tensor-elements")
+    facts = {value: work.analysis[value] for value in runtime_inputs(work.model) if value in reached}
+    return {
+        value
+        for value, fact in facts.items()
+        if fact.dtype in (ir.DataType.INT32, ir.DataType.INT64) and 0 < (fact.size or 0) <= most
+    }
 
 
 def _shape_tensors(work: Workspace) -> set[ir.Value]:
