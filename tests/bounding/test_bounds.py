@@ -139,3 +139,14 @@ def test_a_second_bounding_keeps_the_first_overflow():
     result = repaired(model, wishes=Wishes(bounds={"": 3}))
     flags = [read(result, positives(9, n) | {"flag": [old]})[1] for n, old in ((1, 0), (1, 1), (5, 0))]
     assert flags == [False, True, True]
+
+
+def test_padding_to_a_length_through_a_float_relu_is_static():
+    model = model_of(
+        """m (float[9] x) => (float[?] y) { m = Greater(x, zero)  kept = Compress(x, m)  n = Shape(kept)
+        lack = Sub(v12, n)  real = Cast<to=1>(lack)  some = Relu(real)  after = Cast<to=7>(some)
+        pads = Concat<axis=0>(v0, after)  y = Pad(kept, pads) }"""
+    )
+    result = repaired(model)
+    assert output_names(result) == ["y"]
+    assert_same(model, result, [positives(9, count) for count in (0, 4, 9)])

@@ -154,3 +154,33 @@ def test_each_image_of_a_batch_has_its_own_suppression():
         model, result, [{"b": random_boxes(rng, n, 20), "s": rng.random((n, 1, 20)) * 0.55} for n in (1, 4)]
     )
     assert build(result, profile).status == "built"
+
+
+def test_crops_as_tensorflow_exports_them():
+    """One iteration for each box, which reads its row and its image by slices of length one."""
+    model = model_of(
+        """m (float[2,3,8,8] images, float[5,4] all, int64[5] of, bool[5] keep) => (float[?,3,4,4] y) {
+        boxes = Compress<axis=0>(all, keep)  which = Compress(of, keep)  n = Size(which)
+        y = Loop(n, yes) <body = crop (int64[1] i, bool go) => (bool on, float[3,4,4] out) {
+            on = Identity(go)  next = Add(i, v1)  row = Slice(boxes, i, next, v0)  box = Reshape(row, v4)
+            low, high = Split(box)  roi = Concat<axis=0>(zeros, low, ones, high)
+            at = Slice(which, i, next)  after = Add(at, v1)  image = Slice(images, at, after, v0)
+            size = Shape(image)  outer = Slice(size, v0, v2)  sizes = Concat<axis=0>(outer, v4, v4)
+            part = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize">
+                (image, roi, "", sizes)
+            out = Squeeze(part, v0) }> }""",
+        yes=YES,
+        zeros=np.zeros(2, np.float32),
+        ones=np.ones(2, np.float32),
+    )
+    rng, result = np.random.default_rng(0), repaired(model)
+    feed = {
+        "images": rng.random((2, 3, 8, 8)),
+        "all": random_boxes(rng, 5, spread=0.5),
+        "of": [1, 0, 0, 1, 1],
+    }
+    feeds = [feed | {"keep": np.arange(5) >= first} for first in (0, 3, 5)]
+    assert_same(model, result, feeds[:2])
+    assert read(result, feeds[2])[0]["y"].shape == (0, 3, 4, 4)
+    assert_same(model, repaired(model, "10.3"), feeds[:2])
+    assert build(result).status == "built"

@@ -120,6 +120,11 @@ def room_for(length: Size) -> Size:
     return int(most(length))
 
 
+def never_empty(x: Tensor, axis: int) -> Tensor:
+    """With an entry at index 0, for the indices in the padding to read."""
+    return x if dims.low(x.shape[axis]) > 0 else with_room(x, axis, larger(x.g, x.size(axis), 1))
+
+
 def with_room(x: Tensor, axis: int, room: Size) -> Tensor:
     """Cut, or lengthened by arbitrary entries."""
     g = x.g

@@ -16,6 +16,8 @@ from onnxmend.bounding.vectorising import NotVectorisable, vectorise
 from onnxmend.model.graphs import detach
 from onnxmend.rewriting import Size, Tensor
 
+_MOST_SCRATCH_ELEMENTS = 1 << 25
+
 
 def all_at_once(step: Step, trips: Size) -> list[Padded] | None:
     """The Loop's outputs, or None if its iterations depend on each other or cannot run side by side."""
@@ -58,7 +60,7 @@ def all_at_once(step: Step, trips: Size) -> list[Padded] | None:
 
     graph = g.subgraph([Fact(INT64, ())], iteration)
     try:
-        if any(row.counts for row in rows):
+        if any(row.counts for row in rows) or _is_too_large(step, graph, most(trips)):
             raise NotVectorisable
         results = vectorise(g, graph, g.arange(room))
     except NotVectorisable:
@@ -76,6 +78,13 @@ def all_at_once(step: Step, trips: Size) -> list[Padded] | None:
         for start, rest, axis in zip(starts, appended, axes, strict=True)
     ]
     return whole + stacks[len(concats) :]
+
+
+def _is_too_large(step: Step, body: ir.Graph, trips: float) -> bool:
+    """Whether all the iterations together would need far more memory than their results."""
+    inner = max((step.analysis[value].largest_size for node in body for value in node.outputs), default=0)
+    results = sum(step.analysis[value].largest_size for value in body.outputs)
+    return inner > 2 * results and inner * trips > _MOST_SCRATCH_ELEMENTS
 
 
 def _appended(state: ir.Value, result: ir.Value) -> ir.Node | None:

@@ -7,8 +7,8 @@ import operator
 
 from onnxmend.analysis.lanes import lanes_of
 from onnxmend.bounding.handlers.lanewise import align, aligned_lanes, data_of, lanewise
-from onnxmend.bounding.padded import Padded, padded, with_room
-from onnxmend.bounding.sizes import INT64, least, safe_indices, same
+from onnxmend.bounding.padded import Padded, never_empty, padded, with_room
+from onnxmend.bounding.sizes import INT64, safe_indices, same
 from onnxmend.bounding.step import Step, Unhandled, handles
 from onnxmend.lowerings.positions import larger
 from onnxmend.rewriting import Size, Tensor
@@ -16,11 +16,7 @@ from onnxmend.rewriting import Size, Tensor
 
 def _readable(x: Padded, axes: range) -> Padded:
     """With the padding of these axes taken for data, and room on each for index 0."""
-    g, data = x.data.g, x.data
-    for axis in axes:
-        if least(data.size(axis)) < 1:
-            data = with_room(data, axis, larger(g, data.size(axis), 1))
-    return x.holding(data).without(axes)
+    return x.holding(functools.reduce(never_empty, axes, x.data)).without(axes)
 
 
 def _coordinates(x: Padded, room: Tensor, indices: Tensor, axes: range) -> list[Tensor]:

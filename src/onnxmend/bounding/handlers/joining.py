@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from onnxmend.analysis import dims
 from onnxmend.bounding.handlers.lanewise import align, lanewise
-from onnxmend.bounding.padded import Padded, padded, room_for, with_room
+from onnxmend.bounding.padded import Padded, never_empty, padded, room_for, with_room
 from onnxmend.bounding.sizes import (
+    entries,
     from_shapes,
     is_counted,
     least,
@@ -27,8 +28,13 @@ Window = tuple[Size, Size, int]
 
 
 def windows(step: Step, rank: int) -> Mapping[int, Window]:
-    starts, ends = step.entries("starts"), step.entries("ends")
-    axes = step.axes(rank=rank) or range(len(starts))
+    listed = step.axes(rank=rank)
+    # These may be slices themselves, whose length only the list of axes settles.
+    starts, ends = (
+        entries(step.input(key).resized({0: len(listed)}).data) if listed else step.entries(key)
+        for key in ("starts", "ends")
+    )
+    axes = listed or range(len(starts))
     strides = step.ints("steps") or [1] * len(starts)
     if any(
         stride < 0 and most(end) >= LARGEST_DIMENSION > least(end) > 0
@@ -51,7 +57,8 @@ def sliced(x: Padded, axis: int, start: Size, end: Size, stride: int = 1) -> Pad
         fits = dims.high(dims.ceil_div(x.data.shape[axis], abs(stride)))
         count = count if most(count) <= fits else plain(g.minimum(count, int(fits)))
         index = g.maximum(g.arange(room_for(count)) * stride + first, 0)
-        data = x.data.gather(safe_indices(index, x.length(axis), x.data.size(axis)), axis)
+        source = never_empty(x.data, axis)
+        data = source.gather(safe_indices(index, x.length(axis), source.size(axis)), axis)
     return x.holding(data).resized({axis: count})
 
 
@@ -137,7 +144,7 @@ def pad(step: Step) -> Padded:
         if mode == "constant" and same(before, 0):
             data = with_room(x.data, axis, room)
         else:
-            source = with_room(x.data, axis, larger(g, x.data.size(axis), 1))
+            source = never_empty(x.data, axis)
             index = g.maximum(_source_position(place, own, mode), 0)
             data = source.gather(safe_indices(index, own, source.size(axis)), axis)
         if mode == "constant":

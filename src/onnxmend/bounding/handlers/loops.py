@@ -56,8 +56,9 @@ class _StaticLoop:
         self.initial = [step.input(index) for index in range(2, len(step.node.inputs))]
         stacks = step.node.outputs[len(self.initial) :]
         self.stacked = [index for index, value in enumerate(stacks, len(self.initial)) if is_used(value)]
+        self.keeps_trips = trips is not None and (step.walker.native or not is_counted(trips))
         # Stacked outputs need a static number of iterations, so those past the end run idle.
-        self.idles = bool(self.stacked) and not (counted and trips is not None and not is_counted(trips))
+        self.idles = bool(self.stacked) and not (counted and self.keeps_trips)
         self.most_trips = dims.UNBOUNDED if trips is None else most(trips)
         self.trip_bound = step.bound(self.most_trips) if self.idles else None
         self.rooms: dict[Axis, _Room] = {
@@ -97,8 +98,8 @@ class _StaticLoop:
     def _limit(self) -> Size | None:
         if self.trip_bound is not None:
             return self.trip_bound
-        if self.trips is None or not is_counted(self.trips):
-            return None if self.trips is None else from_shapes(self.trips)
+        if self.trips is not None and self.keeps_trips:
+            return from_shapes(self.trips)
         return None if self.most_trips >= 2**31 else int(self.most_trips)
 
     def _start(self) -> list[Tensor]:
@@ -153,7 +154,7 @@ class _StaticLoop:
             return arguments[1:]
         if not step.held(1):
             go_on = g.const(True)
-        if self.trips is not None and (self.idles or is_counted(self.trips)):
+        if self.trips is not None and (self.idles or not self.keeps_trips):
             go_on = go_on & (done + 1 < self.trips)
         if (broken := inner.overflow()) is not None:
             overflow = g.maximum(overflow, broken.cast(overflow.dtype))

@@ -15,7 +15,7 @@ from onnxmend.bounding.handlers.creation import Filled
 from onnxmend.bounding.handlers.joining import pad_amounts, windows
 from onnxmend.bounding.handlers.lanewise import aligned_lanes
 from onnxmend.bounding.padded import Deferred, Padded, padded, room_for
-from onnxmend.bounding.sizes import INT64, is_counted, plain, same, window
+from onnxmend.bounding.sizes import INT64, is_counted, most, plain, same, window
 from onnxmend.bounding.step import Step, Unhandled, handles, shortcut
 from onnxmend.lowerings.image.resize_axis import Interpolation, Stretch
 from onnxmend.lowerings.image.sampling import FLOAT, floor, real
@@ -76,14 +76,15 @@ def resize(step: Step) -> Padded | Resampled:
     x, g, how = step.input(), step.g, Interpolation.of(step)
     stretches = _stretches(step, x)
     moved = {axis: each for axis, each in stretches.items() if not _is_identity(each)}
-    if (
-        how.coordinates == "tf_crop_and_resize"
-        or step.attr("keep_aspect_ratio_policy", "stretch") != "stretch"
+    crops = how.coordinates == "tf_crop_and_resize"
+    # A region is a share of each axis, padding included, unless the axis has one entry at most.
+    if step.attr("keep_aspect_ratio_policy", "stretch") != "stretch" or (
+        crops and any(most(count) > 1 for count in x.counts.values())
     ):
         raise Unhandled(step.node)
     if not any(axis in x.counts or is_counted(each.new_length) for axis, each in moved.items()):
         return _in_place(step, x, stretches)
-    if how.antialias or not x.dtype.is_floating_point():
+    if crops or how.antialias or not x.dtype.is_floating_point():
         raise Unhandled(step.node)
     source = x.filled(0, moved).data
 
