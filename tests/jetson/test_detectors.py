@@ -95,6 +95,18 @@ def test_what_the_file_does_not_show_is_never_guessed(model, flags, words):
     assert words in refusal(adapted(model, **flags))
 
 
+def test_a_fixed_batch_has_to_be_changed_first():
+    model = models.azure_yolo()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 4
+    assert "--batch 1 first" in refusal(adapted(model, options={"batch": "1"}))
+
+
+def test_an_array_sample_is_turned_back_into_a_frame():
+    sample = {"data": models.planes(models.frame())[:, ::-1]}
+    report = adapted(models.azure_yolo(), options={"samples": [sample]})
+    assert "on 4 frames" in report.adaptation.verification.reason
+
+
 def test_a_jetpack_whose_library_cannot_read_it_is_refused():
     assert "JetPack 4.4" in refusal(adapted(models.azure_yolo(), "jetpack-4.3"))
 

@@ -118,11 +118,11 @@ class _Comparison:
 def _differences(expected: _Result, found: _Result) -> int:
     if isinstance(expected, list) and isinstance(found, list):
         return _unmatched(expected, found)
-    if np.shape(expected) != np.shape(found):
-        return max(np.size(expected), 1)
-    wanted = np.asarray(expected)
+    wanted, given = np.asarray(expected), np.asarray(found)
+    if wanted.shape != given.shape:
+        return wanted.size
     noise = _CLOSE / 10 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    return int(np.count_nonzero(~np.isclose(np.asarray(found), wanted, _CLOSE, noise, equal_nan=True)))
+    return int(np.count_nonzero(~np.isclose(given, wanted, _CLOSE, noise, equal_nan=True)))
 
 
 def _unmatched(expected: list[Detection], found: list[Detection]) -> int:

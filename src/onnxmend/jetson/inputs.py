@@ -40,8 +40,9 @@ def image_input(model: ir.Model, profile: Profile) -> ImageInput:
         message = f"It is {found}, and not a picture of three channels, in floats or bytes."
         raise Unsettled(message, "If its channel axis is open, give its shape with --shapes.", name)
     channels_last, batched = ends == [-1], len(shape) == 4
-    if batched and isinstance(shape[0], int) and shape[0] != 1:
-        message = f"Its batch is fixed at {shape[0]}, and the library feeds one picture."
+    batch = binding.shape[0] if batched and binding.shape else 1
+    if isinstance(batch, int) and batch != 1:
+        message = f"Its batch is fixed at {batch}, and the library feeds one picture."
         raise Unsettled(message, "Run fix with --batch 1 first, and then this on its result.", name)
     height, width = shape[-3:-1] if channels_last else shape[-2:]
     if not (isinstance(height, int) and isinstance(width, int)):

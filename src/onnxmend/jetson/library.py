@@ -40,7 +40,7 @@ def stretched(frame: Array, height: int, width: int) -> Array:
         steps = np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new))
         return np.minimum(steps.astype(np.intp), old - 1)
 
-    return frame[np.ix_(sources(height, frame.shape[0]), sources(width, frame.shape[1]))]
+    return frame.take(sources(height, frame.shape[0]), 0).take(sources(width, frame.shape[1]), 1)
 
 
 def network_input(contract: Contract, frame: Array, height: int, width: int) -> Array:

@@ -67,20 +67,18 @@ class Adapter:
         plan, cost = found.plan, cost_of(work.analysis)
         if plan is None:
             return self._refused([each for each in found.findings if each.blocks and not each.remedy])
-        frames = [*self._sample_frames(plan), *generated_frames(plan)]
+        frames = list(self._sample_frames(plan))
         try:
             keep_outputs(work.model, plan.head.tensors)
             original = self._saved(work, "head.onnx")
             adapt(work, plan)
             adapted = self._saved(work, "adapted.onnx")
-            agreement = self._compared(plan, original, adapted, frames)
+            agreement = self._compared(plan, original, adapted, [*frames, *generated_frames(plan)])
         except Unsettled as obstacle:
             return self._refused([obstacle.finding("head")])
         except (Decline, NotKnown, Mismatch) as reason:
-            obstacle = Unsettled(
-                f"It could not be adapted: {reason}.", "Try it on the result of a plain fix."
-            )
-            return self._refused([obstacle.finding("head")])
+            advice = "Try it on the result of a plain fix."
+            return self._refused([Unsettled(f"It could not be adapted: {reason}.", advice).finding("head")])
         if agreement is not None and agreement.status == "failed":
             return self._refused([Unsettled(agreement.reason, _OUR_FAULT).finding("verification")])
         report, lines = mend(self._job_for(adapted, plan, frames)), plan.lines
