@@ -131,6 +131,15 @@ def test_refusals_give_their_reason():
         assert "computed at run time" in reason(model, "8.2")
 
 
+def test_suppression_in_a_loop_that_remains_is_refused():
+    model = model_of("""m (float[1,30,4] b, float[1,1,30] s, float stop) => (float[1,1,30] y) {
+        again = Greater(stop, zero)
+        y = Loop(c16, again, s) <body = f (int64 i, bool go, float[1,1,30] t) => (bool on, float[1,1,30] u) {
+            found = NonMaxSuppression(b, t, v5, half, half)
+            n = Size(found)  f = Cast<to=1>(n)  u = Div(t, f)  on = Greater(f, stop) }> }""")
+    assert "inside a Loop" in reason(model, "8.6")
+
+
 def test_fix_verifies_against_the_model_and_says_so(tmp_path):
     model, _ = nms(*small(), 5, floor=0.1)
     report = onnxmend.fix(model, tmp_path / "out.onnx", target="jetson-nano", nms="plugin")

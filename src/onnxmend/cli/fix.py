@@ -53,7 +53,14 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
 @click.option(
     "--nms",
     type=click.Choice(["exact", "plugin"]),
-    help="NMS from plain operators (the default), or as NVIDIA's plugin, whose results differ.",
+    help="NMS from plain operators (the default), or as NVIDIA's plugin, whose results can differ.",
+)
+@click.option("--fp16", is_flag=True, help="Use FP16 where it is safe, and report the error.")
+@click.option(
+    "--fp16-tolerance",
+    type=float,
+    metavar="NUMBER",
+    help="The error that FP16 may cause, as a share of an output's largest value. Default: 0.02.",
 )
 @jetson_options
 @options.no_builder

@@ -12,7 +12,8 @@ def counts_sentence(counts: Counts) -> str:
     first, *others = counts.tensors
     where = f"'{first}'" + (f" and {len(others)} more" if others else "")
     where = f"Results inside the model, at {where}" if counts.inner else f"Entries of {where}"
-    ordinary, steered = [], []
+    ordinary: list[str] = []
+    steered: list[str] = []
     for name, goal in count_goals(counts.bound).items():
         for lengths, said in ((counts.ordinary, ordinary), (counts.steered, steered)):
             if (count := next((n for n in lengths if n in goal), None)) is not None:

@@ -158,8 +158,8 @@ class _Search:
             count = gauge.read(probe.shapes) or 0
             if probe.overflowed or count >= goal.stop:
                 too_many = passing
-            elif probe.shapes is None or count < goal.start:
-                too_few = passing if 0 not in goal else size
+            elif count < goal.start:
+                too_few = passing
             else:
                 break
             # Counts are roughly in proportion to the scores that pass. Halving makes up for the rest.

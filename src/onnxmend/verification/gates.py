@@ -53,8 +53,8 @@ def boxes_of(gate: Gate, analysis: Analysis) -> list[ir.Value]:
     """The tensors of four columns from which the boxes come, where they meet what the scores select."""
     graph = analysis.model.graph
     beyond = set(walk(downstream(graph, gate.scores)))
-    pending = [value for node in gate.suppressions for value in node.inputs[:1] if value is not None]
-    seen, found = set(pending), []
+    seen = {value for node in gate.suppressions for value in node.inputs[:1] if value is not None}
+    pending, found = list(seen), []
     while pending:
         value = pending.pop()
         if (node := value.producer()) in beyond:
@@ -114,7 +114,7 @@ def _sources(start: ir.Value | None, analysis: Analysis) -> frozenset[ir.Value]:
         seen.add(value)
         if earlier := [each for each in _moved_from(value) if each and _is_data(each, analysis)]:
             pending += earlier
-        elif value.graph is analysis.model.graph:
+        elif value.graph is analysis.model.graph and analysis[value].largest_size > 1:
             found.add(value)
     return frozenset(found)
 

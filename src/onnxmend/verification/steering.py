@@ -160,7 +160,7 @@ def _side_by_side(boxes: Array) -> Array:
     cells = np.stack(np.divmod(np.arange(count), side), 1)
     corners = np.concatenate([cells + 0.1, cells + 0.9], 1) / side
     low = max(float(finite.min()), 0.0)
-    return (low + corners * (float(finite.max()) - low)).reshape(boxes.shape).astype(boxes.dtype)
+    return np.asarray(low + corners * (float(finite.max()) - low), boxes.dtype).reshape(boxes.shape)
 
 
 def _block(array: Array) -> tuple[slice, ...]:

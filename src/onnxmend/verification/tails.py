@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxmend.model.graphs import dependencies, downstream, is_used, remove_dead_code, runtime_inputs
@@ -24,6 +25,7 @@ class Tail:
         edge = _edge(subject.model, names)
         self.values: Outputs = feed | fetch(subject, [*edge, *watched], feed)
         """The inputs, the outputs, the `watched` tensors, and those at which the model is cut."""
+        edge = [name for name in edge if isinstance(self.values[name], np.ndarray)]
         model, _ = cut(subject, {name: self.values[name] for name in edge})
         tensors = inner_tensors(model)
         expose(model, [tensors[name] for name in watched])
