@@ -192,6 +192,25 @@ BAKED = {
         five=np.int64(5),
         shape=ints(5, 3),
     ),
+    "each item's best rows": parse(
+        """g (float[1,5,3] x) => (float[1,2,3] y) {
+            scores = ReduceMax<axes=[2], keepdims=0>(x)
+            top, rows = TopK(scores, two)
+            flat = Squeeze(rows)
+            y = Gather<axis=1>(x, flat)
+        }""",
+        two=ints(2),
+    ),
+    "a branch for a single item": parse(
+        """g (float[1,3] x) => (float[1,3] y) {
+            batch = Shape<end=1>(x)
+            single = Equal(batch, one)
+            y = If(single) <
+                then_branch = a () => (float[1,3] scaled) <float[3] k = {1, 2, 3}> { scaled = Mul(x, k) },
+                else_branch = b () => (float[1,3] shared) { shared = Softmax<axis=0>(x) }>
+        }""",
+        one=ints(1),
+    ),
     "assignment in place": parse(
         """g (float[1,3,2] x) => (float[1,3,2] y) {
             picked = GatherND(x, source)

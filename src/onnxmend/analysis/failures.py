@@ -44,7 +44,7 @@ def at_the_ends(analysis: Analysis, profile: Profile, examples: Examples) -> dic
 
 
 def outputs_belie_the_file(analysis: Analysis, edit: tuple[int, int | None] | None = None) -> bool:
-    """Whether an output is proven not to have its declared shape, but for an `edit` of one size to another."""
+    """Whether an output is proven not to have its declared shape, but for an `edit` of a size."""
     for value in analysis.model.graph.outputs:
         shape = analysis[value].shape
         if value.shape is not None and shape is not None and len(shape) == len(value.shape):

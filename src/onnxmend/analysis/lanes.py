@@ -47,11 +47,6 @@ def lanes_of(op: Operation) -> list[Lane]:
         return []
 
 
-def has_lanes(op: Operation) -> bool:
-    """Whether the operator is understood, so that an axis in no lane is indeed worked across."""
-    return (op.node.domain, op.op_type) in _LANE_FUNCTIONS
-
-
 def _lanes(op_types: str, domain: str = "") -> Callable[[LaneFunction], LaneFunction]:
     def register(function: LaneFunction) -> LaneFunction:
         _LANE_FUNCTIONS.update({(domain, op_type): function for op_type in op_types.split()})
@@ -368,9 +363,3 @@ def _fused_attention(op: Operation) -> list[Lane]:
 @_lanes("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", "ai.onnx.ml")
 def _by_example(op: Operation) -> list[Lane]:
     return _in_place([0]) if _rank(op) == 2 else []
-
-
-@_lanes("DynamicQuantizeLinear")
-def _dynamic_quantiser(op: Operation) -> list[Lane]:
-    # One scale is found for the whole tensor.
-    return []

@@ -72,7 +72,7 @@ def examine(work: Workspace) -> Diagnosis | None:
 
 def _is_baked(change: Change, plan: Plan, as_it_is: Analysis) -> bool:
     """Whether nothing that the node reads besides the items tells it that the batch has changed."""
-    if change.restated in (Restated.MEASUREMENT, Restated.BRANCH):
+    if change.restated == Restated.MEASUREMENT:
         return False
     shared = [value for value in change.node.inputs if value is not None and value not in plan.places]
     return all(_summary(plan.analysis[value]) == _summary(as_it_is[value]) for value in shared)

@@ -8,10 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Dim
-from onnxmend.analysis.control_flow import truth_of
 from onnxmend.analysis.shapes.indexing import slice_windows
-from onnxmend.batching.plan import Change, Fit, Place, Plan, Restated
-from onnxmend.folding.control_flow import settle_if
+from onnxmend.batching.plan import Change, Fit, Place, Plan, Restated, entries_before, quotient
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.rewriting import Decline, Emitter, Size, Tensor, Workspace, edit
 from onnxmend.rewriting.tensor import TO_THE_END
@@ -38,14 +36,8 @@ def carry_out(plan: Plan, work: Workspace, rule: str) -> None:
             outputs[index] = ordered
         value.name, ordered.name = ordered.name, value.name
     for change in reversed(plan.changes):
-        if change.restated != Restated.BRANCH:
-            with edit(work, change.node, rule) as g:
-                _Editor(plan, g).apply(change)
-    for change in plan.changes:
-        if change.restated == Restated.BRANCH:
-            settle_if(
-                work.site(change.node), bool(truth_of(plan.analysis.operation(change.node).fact())), rule
-            )
+        with edit(work, change.node, rule) as g:
+            _Editor(plan, g).apply(change)
 
 
 class _Editor:
@@ -78,27 +70,40 @@ class _Editor:
     def fitted(self, value: ir.Value, fit: Fit) -> Tensor:
         """A value with the batch at another place, or with a copy of itself for each item."""
         x, place, axis = self.g.tensor(value), self.plan.places.get(value), fit.place.axis
-        outer, sizes = _fixed(fit.place.outer), self._exported_sizes(value)
-        stretched = self.plan.analysis[value].dims[axis] != fit.length
-        if place is None and self.plan.exported > 1:
-            contents = x.constant
-            assert contents is not None
-            items = contents.reshape(*contents.shape[:axis], outer, self.plan.exported, -1)[..., 0, :]
-            x = self.g.const(items.reshape(*contents.shape[:axis], -1, *contents.shape[axis + 1 :]))
-            sizes = x.sizes
-        elif place is not None:
-            wanted = Place(axis) if stretched else fit.place
-            x = x if place == wanted else self._moved(x, sizes, place, wanted)
-            if not stretched:
-                return x
-        inner = (_fixed(fit.length) // self.plan.exported if stretched else sizes[axis]) // outer
-        have = [1, 1 if place is None else self.batch, 1] if stretched else [outer, 1, inner]
-        return self._spread(x, sizes, axis, have, [outer, self.batch, inner])
+        sizes = self._exported_sizes(value)
+        if self.plan.analysis[value].dims[axis] != fit.length:
+            x = x if place is None else self._moved(value, Place(axis))
+            ahead, whole = self._fixed(fit.place.outer), self._fixed(fit.length)
+            have = [1, 1 if place is None else self.batch, 1]
+            return self._spread(x, sizes, axis, have, [ahead, self.batch, whole // ahead])
+        if place is not None:
+            return self._moved(value, fit.place)
+        outer, inner = self._factors(value, fit.place)
+        if self.plan.exported > 1:
+            x = x.reshape([*sizes[:axis], outer, self.plan.exported, -1]).gather(0, axis + 1)
+            x = x.reshape([*sizes[:axis], -1, *sizes[axis + 1 :]])
+        return self._spread(x, sizes, axis, [outer, 1, inner], [outer, self.batch, inner])
 
-    def _moved(self, x: Tensor, sizes: list[Size], old: Place, new: Place) -> Tensor:
+    def _factors(self, value: ir.Value, place: Place) -> tuple[Size, Size]:
+        """What the batch is merged with at a place: the sizes before it and after it."""
+        length = self._exported_sizes(value)[place.axis] // self.plan.exported
+        if isinstance(place.outer, int):
+            return place.outer, length // place.outer
+        inner = self._fixed(
+            quotient(self.plan.analysis[value].dims[place.axis], place.outer * self.plan.exported)
+        )
+        return length // inner, inner
+
+    def _moved(self, value: ir.Value, new: Place) -> Tensor:
         """By way of the front."""
-        before, after = (self.g.product([*sizes[: each.axis], _fixed(each.outer)]) for each in (old, new))
-        if not (isinstance(before, int) and before == after):
+        x, old, sizes = self.g.tensor(value), self.plan.places[value], self._exported_sizes(value)
+        if old == new:
+            return x
+        shape = self.plan.analysis[value].dims
+        if entries_before(shape, old) != entries_before(shape, new):
+            before, after = (
+                self.g.product([*sizes[: p.axis], self._factors(value, p)[0]]) for p in (old, new)
+            )
             if before != 1:
                 x = x.reshape([before, self.batch, -1]).transpose([1, 0, 2])
             if after != 1:
@@ -179,13 +184,13 @@ class _Editor:
         site, sizes = self.g.site, self.g.input(index)
         axis, rank = self.plan.places[site.node.outputs[0]].axis, len(site.result().dims)
         if site.op_type == "Expand":
-            position = axis - rank + _fixed(sizes.shape[0])
+            position = axis - rank + self._fixed(sizes.shape[0])
             return sizes if position < 0 else self._with_entry(sizes, position, 1)
         axes = list(site.axes() or range(rank))
         return self._with_entry(sizes, axes.index(axis), x.size(axis)) if axis in axes else sizes
 
     def _with_entry(self, vector: Tensor, position: int, entry: Size) -> Tensor:
-        length, known = _fixed(vector.shape[0]), vector.constant
+        length, known = self._fixed(vector.shape[0]), vector.constant
         parts: Sequence[Size] = [vector.gather(i) for i in range(length)] if known is None else known.tolist()
         return self.g.vector([*parts[:position], entry, *parts[position + 1 :]], vector.dtype)
 
@@ -195,19 +200,17 @@ class _Editor:
         length = self._exported_sizes(data)[g.site.axis() if node.op_type == "Gather" else 0]
         step = g.as_tensor(length).cast(indices.dtype)
         if node.op_type != "Gather":
-            step = step * g.const(np.eye(1, _fixed(indices.shape[-1]))[0], indices.dtype)
+            step = step * g.const(np.eye(1, self._fixed(indices.shape[-1]))[0], indices.dtype)
         known = g.input(1).constant
         if known is None or np.any(known < 0):
             indices = indices + (indices < 0).cast(indices.dtype) * step
         place = change.fits[1].place if 1 in change.fits else self.plan.places[given]
-        outer, ones = _fixed(place.outer), [1] * indices.rank
-        inner = self._exported_sizes(given)[place.axis] // outer
+        (outer, inner), ones = self._factors(given, place), [1] * indices.rank
         item = g.arange(self.batch, indices.dtype).reshape([*ones[: place.axis], -1, *ones[place.axis + 1 :]])
         item = self._spread(item, list(ones), place.axis, [1, self.batch, 1], [outer, self.batch, inner])
         return indices + item * step
 
-
-def _fixed(dim: Dim) -> int:
-    if not isinstance(dim, int):
-        raise Decline("the batch is merged with a size that is not fixed")
-    return dim
+    def _fixed(self, dim: Dim | None) -> int:
+        if not isinstance(dim, int):
+            raise Decline(f"at '{self.g.origin.name}', the batch is merged with a size that is not fixed")
+        return dim

@@ -37,7 +37,6 @@ class Restated(enum.Enum):
     WINDOW = enum.auto()
     SIZES = enum.auto()
     INDICES = enum.auto()
-    BRANCH = enum.auto()
 
 
 @dataclass

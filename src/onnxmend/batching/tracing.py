@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxmend.analysis import Analysis, Dim, Mismatch, NotKnown, Operation, dims
 from onnxmend.analysis.control_flow import truth_of
-from onnxmend.analysis.lanes import Lane, has_lanes, lanes_of
+from onnxmend.analysis.lanes import Lane, lanes_of
 from onnxmend.analysis.supposing import branch_of
 from onnxmend.batching.plan import Change, Fit, Obstacle, Place, Plan, Restated, entries_before, quotient
 from onnxmend.batching.routes import INDEXING, MEASURING, POOLING, SIZED, dead_ends, only_reshapes, routes_of
@@ -174,8 +174,7 @@ class _Tracer:
         """Indices into the axis that holds the batch are moved on, for each item, to its own entries."""
         axis = op.axis() if op.op_type == "Gather" else 0
         index_rank = len(op.fact(1).dims) - (op.op_type != "Gather")
-        fits_in_one = self.plan.exported == 1 and index_rank > 0 and not op.attr("batch_dims")
-        if not fits_in_one or held.get(0, Place(axis)) != Place(axis):
+        if self.plan.exported > 1 or index_rank < 1 or op.attr("batch_dims"):
             return None
         place = held.get(1) or held.get(2) or Place(0)
         place = place if place.axis < index_rank else Place(0)
@@ -200,7 +199,7 @@ class _Tracer:
                 raise NotKnown("its branches do not hold the batch in the same place")
             if first is not None:
                 self._hold(result, first)
-        return Change(op.node, restated=None if taken is None else Restated.BRANCH)
+        return Change(op.node)
 
     def _through_loop(self, op: Operation) -> Change:
         body: ir.Graph = op.attr("body")
@@ -276,7 +275,7 @@ def _why_not(op: Operation, held: dict[int, Place], routes: list[Lane]) -> str:
     if not stranded:
         return "combines every item of the batch with every other"
     index, place = stranded[0]
-    if not routes and (op.node.domain or not has_lanes(op)):
+    if not routes and op.op_type not in POOLING:
         return "is not known to keep the items of a batch apart"
     operand = "its input" if index == 0 else f"its operand {index}"
     return f"works across axis {place.axis} of {operand}, which holds the batch, and so would mix the items"

@@ -30,6 +30,7 @@ from onnxmend.batching.diagnosis import Diagnosis, diagnose, examine, mark_cured
 from onnxmend.batching.editing import carry_out, opset_for
 from onnxmend.batching.plan import Change, Obstacle, Place, Plan, Restated
 from onnxmend.findings import Severity
+from onnxmend.folding import fold
 from onnxmend.model.graphs import remove_dead_code, runtime_inputs
 from onnxmend.model.normal_form import separate_value_names, sort_nodes
 from onnxmend.model.provenance import origin_of
@@ -81,6 +82,7 @@ def rewrite(work: Workspace) -> None:
     remove_dead_code(work.model.graph)
     mark_cured(work)
     work.refresh()
+    fold(work)
     _declare_outputs(work, plan, places)
 
 
