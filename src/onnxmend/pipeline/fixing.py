@@ -32,9 +32,11 @@ from onnxmend.model.save import StagedOutput, write_model
 from onnxmend.pipeline.adapting import Adapter
 from onnxmend.pipeline.checking import BUILDER_OFF
 from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, blamed_node, builder_findings, try_builders
+from onnxmend.pipeline.halving import Halver
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.plugins import compare_up_to_plugins, plugins_in
 from onnxmend.pipeline.results import BuildEvidence, FixReport
+from onnxmend.precision.result import ERROR_LIMIT
 from onnxmend.progress import Progress, silent
 from onnxmend.rewriting import Wishes, Workspace
 from onnxmend.rewriting.declarations import redeclare
@@ -64,6 +66,8 @@ def fix(
     bounds: int | Mapping[str, int] | None = None,
     nms: Literal["exact", "plugin"] = "exact",
     jetson: JetsonInference | None = None,
+    fp16: bool = False,
+    fp16_tolerance: float | None = None,
     builder: bool = True,
     verify: bool = True,
     tolerance: float | None = None,
@@ -76,6 +80,7 @@ def fix(
     """
     release = resolve_target(target, plugins=plugins)
     wishes = Wishes(static, _checked_bounds(bounds), nms_plugin=nms == "plugin")
+    fp16_limit = _checked_fp16(fp16, fp16_tolerance, jetson)
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
@@ -86,6 +91,7 @@ def fix(
         if outputs:
             _cut(job, outputs, release)
         steps = _Steps(job, staged, scratch, builder, verify, tolerance, time_limit, progress)
+        steps.fp16_limit = fp16_limit
         if jetson is None:
             report = steps.run(release, wishes, already_changed=bool(outputs))
         else:
@@ -110,6 +116,7 @@ class _Steps:
     tolerance: float | None
     time_limit: float
     progress: Progress
+    fp16_limit: float | None = None
 
     def run(self, target: Target, wishes: Wishes, already_changed: bool) -> FixReport:
         job = self.job
@@ -135,7 +142,11 @@ class _Steps:
                 break
             again = repair(work, all_rules(), self.progress, fold_regardless=True)
             findings = [each for each in findings if each.status == "repaired"] + again
-        return _described(replace(report, findings=tuple(dict.fromkeys(findings))), work)
+        report = replace(report, findings=tuple(dict.fromkeys(findings)))
+        if report.ok and (limit := self.fp16_limit) is not None:
+            file, write, build = self.staged.path, self._write, self._built
+            report = Halver(job, work, file, write, build, limit, self.verify, self.progress).run(report)
+        return _described(report, work)
 
     def _write(self, work: Workspace) -> None:
         self.progress("Writing the candidate")
@@ -174,6 +185,15 @@ def _checked_bounds(bounds: int | Mapping[str, int] | None) -> dict[str, int]:
     if wrong := [bound for bound in named.values() if not 0 < bound < 2**31]:
         raise InputError(f"A bound must be from 1 to 2^31-1, not {wrong[0]}.")
     return named
+
+
+def _checked_fp16(fp16: bool, tolerance: float | None, jetson: JetsonInference | None) -> float | None:
+    """The limit on the error, or None without FP16."""
+    if tolerance is not None and not (fp16 and 0 <= tolerance <= 1):
+        raise InputError("--fp16-tolerance takes a number from 0 to 1, and needs --fp16.")
+    if fp16 and jetson is not None:
+        raise InputError("--fp16 does not go with --for: jetson-inference builds its own engine in FP16.")
+    return None if not fp16 else ERROR_LIMIT if tolerance is None else tolerance
 
 
 def _cut(job: Job, outputs: Sequence[str], target: Target) -> None:

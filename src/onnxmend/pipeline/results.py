@@ -15,6 +15,7 @@ from onnxmend.findings import Finding
 from onnxmend.jetson.result import Adaptation
 from onnxmend.model.bindings import Binding
 from onnxmend.model.profile import Profile
+from onnxmend.precision.result import HalfPrecision
 from onnxmend.targets import Target
 from onnxmend.verification.result import Verification
 
@@ -67,6 +68,7 @@ class FixReport:
     build: BuildEvidence = field(default_factory=BuildEvidence)
     output: Path | None = None
     side_files: tuple[Path, ...] = ()
+    kit: Path | None = None
     model: onnx.ModelProto | None = field(default=None, repr=False)
     """The result, where no output path was given."""
     inputs: tuple[Binding, ...] = ()
@@ -80,6 +82,7 @@ class FixReport:
     cost_after: Cost | None = None
     has_qdq: bool = False
     """Whether the result holds QuantizeLinear or DequantizeLinear nodes."""
+    fp16: HalfPrecision | None = None
     adaptation: Adaptation | None = None
 
     @property
@@ -89,7 +92,8 @@ class FixReport:
     @property
     def is_unverified(self) -> bool:
         """Whether a changed model is handed out with verification turned off."""
-        return self.ok and self.changed and self.verification is None
+        is_checked = self.verification is not None or (self.fp16 is not None and self.fp16.is_checked)
+        return self.ok and self.changed and not is_checked
 
     @property
     def verdict(self) -> Literal["repaired", "ready", "refused"]:
@@ -101,6 +105,8 @@ class VerifyReport:
     original: str
     repaired: str
     verification: Verification
+    from_device: bool = False
+    """Whether `repaired` is a kit or a file of trtexec's outputs, and not a model."""
 
     @property
     def ok(self) -> bool:

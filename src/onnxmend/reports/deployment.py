@@ -30,10 +30,16 @@ def _shell_word(word: str) -> str:
 
 
 def show_build_command(
-    page: Page, model: str, target: Target, profile: Profile, inputs: Sequence[Binding], has_qdq: bool
+    page: Page,
+    model: str,
+    target: Target,
+    profile: Profile,
+    inputs: Sequence[Binding],
+    has_qdq: bool,
+    quoted_flags: Sequence[str] = (),
 ) -> None:
     page.heading("Next, build the engine:" if target.is_rtx else "Next, on the machine that will run it:")
-    page.code([shell_line(build_command(model, target, profile, inputs, has_qdq))])
+    page.code([" ".join([shell_line(build_command(model, target, profile, inputs, has_qdq)), *quoted_flags])])
     if unranged := [repr(each.name) for each in inputs if each.is_dynamic and each.name not in profile]:
         flags = (
             "--min-shapes and --max-shapes" if target.is_rtx else "--minShapes, --optShapes and --maxShapes"

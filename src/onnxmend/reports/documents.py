@@ -10,6 +10,7 @@ from onnxmend import targets
 from onnxmend.findings import Finding
 from onnxmend.model.profile import Profile
 from onnxmend.reports.jetson import library_command, library_python
+from onnxmend.reports.precision import half_precision_document
 
 if TYPE_CHECKING:
     from onnxmend.analysis.cost import Cost
@@ -62,6 +63,7 @@ def fix_document(report: FixReport) -> Document:
         "padded_outputs": {name: dict(axes) for name, axes in report.padded_outputs.items()},
         "overflow_output": report.overflow_output,
         "interface_changes": list(report.interface_changes),
+        "fp16": report.fp16 and half_precision_document(report.fp16),
         "notes": list(report.notes),
         "cost_before": report.cost_before and _cost(report.cost_before),
         "cost_after": report.cost_after and _cost(report.cost_after),

@@ -12,6 +12,7 @@ from onnxmend.reports.causes import causes_of, show_causes
 from onnxmend.reports.deployment import show_build_command
 from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
+from onnxmend.reports.precision import precision_flags, show_half_precision, show_pinning_code
 from onnxmend.reports.sections import cost_sentence, evidence_sentence, show_comparison, show_target_origin
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ def _show_refusal(page: Page, report: FixReport, verbose: bool) -> None:
         show_comparison(page, report.verification, verbose)
     else:
         page.say(evidence_sentence(report.build, report.target))
+    if report.fp16 is not None:
+        show_half_precision(page, report.fp16, report.target, verbose)
 
 
 def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
@@ -66,6 +69,8 @@ def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
             page.say(report.verification.reason, indent=2)
         show_comparison(page, report.verification, verbose)
     page.say(evidence_sentence(report.build, report.target), indent=2)
+    if report.fp16 is not None:
+        show_half_precision(page, report.fp16, report.target, verbose)
     if report.changed and report.cost_before and report.cost_after:
         page.heading("Cost, before and after")
         page.say(cost_sentence((report.cost_before, report.cost_after)), indent=2)
@@ -83,7 +88,9 @@ def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
     if report.adaptation is not None:
         show_library_use(page, report.adaptation, output, report.target)
     elif report.output is not None:
-        show_build_command(page, output, report.target, report.profile, report.inputs, report.has_qdq)
+        flags = precision_flags(report)
+        show_build_command(page, output, report.target, report.profile, report.inputs, report.has_qdq, flags)
+        show_pinning_code(page, report)
 
 
 def _show_doubt(page: Page, report: FixReport) -> None:

@@ -48,7 +48,7 @@ class Decoder:
 
     def pair(self, name: str, want: Any, outputs: Outputs) -> tuple[Array, Array]:
         """The original's value and the repaired model's, as arrays that ought to be equal."""
-        got = self._trimmed(name, outputs)
+        got = self.trimmed(name, outputs)
         if _layout(want) != _layout(got) and not (_is_maps(want) and isinstance(got, np.ndarray)):
             raise BrokenContract(f"cannot be compared: it is {_layout(got)}, the original's {_layout(want)}")
         want, got = self.as_array(name, want), self.as_array(name, got)
@@ -70,7 +70,7 @@ class Decoder:
             raise BrokenContract("has other labels than the original")
         return np.array([[row[label] for label in order] for row in rows])
 
-    def _trimmed(self, name: str, outputs: Outputs) -> Any:
+    def trimmed(self, name: str, outputs: Outputs) -> Any:
         value = outputs[name]
         for axis_text, count_name in self.padding.get(name, {}).items():
             count = outputs[count_name]

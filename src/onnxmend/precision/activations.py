@@ -1,0 +1,80 @@
+"""How large the tensors of a model get, seen by running it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis import Array
+from onnxmend.verification.feeds import Sample
+from onnxmend.verification.inner import inner_tensors
+from onnxmend.verification.runner import CannotRun, Outputs
+from onnxmend.verification.subject import Subject
+
+
+@dataclass(frozen=True)
+class Extent:
+    peak: float
+    """The largest magnitude; infinite if there was a NaN."""
+    is_whole: bool
+
+    @staticmethod
+    def of_constant(array: Array) -> Extent:
+        """FP16 has infinities too, so they do not count."""
+        finite = array[np.isfinite(array)]
+        return Extent(float(np.abs(finite).max(initial=0)), bool(np.all(finite == np.floor(finite))))
+
+
+def observe(
+    subject: Subject, names: Collection[str], runs: Sequence[Sample]
+) -> tuple[dict[str, Extent], list[Sample]]:
+    """The extents of these float32 tensors of the main graph, and the runs that the model could make."""
+    model = subject.copy()
+    tensors = {value.name or "": value for value in model.graph.inputs} | inner_tensors(model)
+    watched = [name for name in tensors if name in names]
+    model.graph.opset_imports.setdefault("", 17)
+    model.graph.outputs.clear()
+    # onnxruntime works towards its last node first. In this order it can free each tensor early.
+    for name in reversed(watched):
+        _add_probes(model.graph, tensors[name])
+    path = subject.runner.write(model)
+    seen: list[Outputs] = []
+    made = []
+    for run in runs if watched else ():
+        with contextlib.suppress(CannotRun):
+            seen.append(subject.runner.run(path, run.feed))
+            made.append(run)
+    extents = {
+        name: Extent(_largest(seen, _peak(name)), _largest(seen, _fraction(name)) == 0) for name in watched
+    }
+    return (extents if made else {}), made
+
+
+def _add_probes(graph: ir.Graph, value: ir.Value) -> None:
+    def emit(op_type: str, *inputs: ir.Value, name: str = "") -> ir.Value:
+        output = ir.Value(name=name or f"onnxmend.probe.{len(graph)}")
+        graph.append(ir.node(op_type, inputs, outputs=[output], name=output.name))
+        return output
+
+    size = emit("Abs", value)
+    fraction = emit("Sub", size, emit("Floor", size))
+    graph.outputs.append(emit("ReduceMax", size, name=_peak(value.name)))
+    graph.outputs.append(emit("ReduceMax", fraction, name=_fraction(value.name)))
+
+
+def _peak(name: str | None) -> str:
+    return f"onnxmend.peak.{name}"
+
+
+def _fraction(name: str | None) -> str:
+    return f"onnxmend.fraction.{name}"
+
+
+def _largest(seen: Sequence[Outputs], name: str) -> float:
+    largest = float(np.max([np.max(outputs[name], initial=0) for outputs in seen], initial=0))
+    return math.inf if math.isnan(largest) else largest

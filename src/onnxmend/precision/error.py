@@ -1,0 +1,148 @@
+"""How far the outputs in FP16 are from those in FP32."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxmend.analysis import Array
+from onnxmend.analysis.dims import is_data_dependent
+from onnxmend.model.graphs import downstream, walk
+from onnxmend.model.profile import Shape
+from onnxmend.model.provenance import origin_of
+from onnxmend.precision.operators import SELECTS
+from onnxmend.precision.result import OutputError
+from onnxmend.rewriting import Workspace
+from onnxmend.verification.outputs import Decoder
+from onnxmend.verification.runner import Outputs
+from onnxmend.verification.tolerance import rms
+
+# A row with more values is a picture, such as a mask, and plays no part in finding its partner.
+_WIDEST_KEY = 128
+_SMALLEST_SCALE = 1e-3
+Pair = tuple[Array, Array]
+
+
+class Gauge:
+    """Adds up the error of a model's outputs, run by run."""
+
+    def __init__(self, work: Workspace, decoder: Decoder, limit: float) -> None:
+        self._decoder, self._limit = decoder, limit
+        graph = work.model.graph
+        counts = {count for axes in decoder.padding.values() for count in axes.values()}
+        self._names = [value.name for value in graph.outputs if value.name and value.name not in counts]
+        choosers = [n for n in graph if any(origin_of(inner).op_type in SELECTS for inner in walk([n]))]
+        after = downstream(graph, (value for node in choosers for value in node.outputs))
+        self._row_axes: dict[str, int | None] = {}
+        for value in graph.outputs:
+            if value.name in self._names and (value.producer() in after or value.producer() in choosers):
+                padded = map(int, decoder.padding.get(value.name, ()))
+                dims = enumerate(work.analysis[value].shape or ())
+                open_axes = (axis for axis, dim in dims if is_data_dependent(dim))
+                self._row_axes[value.name] = min(padded, default=next(open_axes, None))
+        self._errors: dict[str, OutputError] = {}
+
+    @property
+    def errors(self) -> tuple[OutputError, ...]:
+        return tuple(self._errors[name] for name in self._names if name in self._errors)
+
+    def add(self, want: Outputs, got: Outputs) -> None:
+        tables: dict[tuple[Shape, Shape], dict[str, Pair]] = defaultdict(dict)
+        for name in self._names:
+            ours, theirs = (self._decoder.as_array(name, self._decoder.trimmed(name, x)) for x in (want, got))
+            if name not in self._row_axes or not ours.ndim:
+                self._record(_in_place(name, ours, theirs))
+                continue
+            # A fixed number of rows comes first, or after a smaller batch.
+            axis = self._row_axes[name]
+            axis = int(np.argmax(ours.shape[:2])) if axis is None else axis
+            tables[ours.shape[: axis + 1], theirs.shape[: axis + 1]][name] = ours, theirs
+        for (shape, _), table in tables.items():
+            for each in _by_rows(table, len(shape) - 1, self._limit):
+                self._record(each)
+
+    def _record(self, new: OutputError) -> None:
+        old = self._errors.get(new.name, OutputError(new.name, new.method))
+        self._errors[new.name] = replace(
+            new,
+            error=max(old.error, new.error),
+            changed=old.changed + new.changed,
+            total=old.total + new.total,
+        )
+
+
+def _in_place(name: str, want: Array, got: Array) -> OutputError:
+    if want.shape != got.shape:
+        return OutputError(name, "values", math.inf)
+    if want.dtype.kind != "f":
+        return OutputError(name, "choices", changed=int(np.count_nonzero(want != got)), total=want.size)
+    return OutputError(name, "values", float(_gaps(want, got).max(initial=0) / _scale(want)))
+
+
+def _by_rows(table: Mapping[str, Pair], axis: int, limit: float) -> Iterator[OutputError]:
+    """Outputs with the same rows, such as boxes, scores and classes, are matched as one."""
+    shapes = [array.shape[: axis + 1] for array in next(iter(table.values()))]
+    rows = {name: (_rows(want, axis), _rows(got, axis)) for name, (want, got) in table.items()}
+    alike = {name: (want, got) for name, (want, got) in rows.items() if want.shape[1] == got.shape[1]}
+    keys = {name: pair for name, pair in alike.items() if pair[0].shape[1] <= _WIDEST_KEY}
+    # Rows of different batch items never match.
+    want, got = (
+        np.hstack([_item_numbers(shape), *(pair[side] for pair in keys.values())], dtype=np.float64)
+        for side, shape in enumerate(shapes)
+    )
+    is_whole = np.all(want == np.floor(want), axis=0) & np.all(got == np.floor(got), axis=0)
+    ours, theirs = _partners(want, got, np.where(is_whole, 0, limit * _scale(want, axis=0)))
+    total = max(len(want), len(got))
+    for name, (before, after) in rows.items():
+        result = OutputError(name, "matched rows", changed=total - len(ours), total=total)
+        if name not in alike:
+            yield replace(result, error=math.inf)
+        elif name in keys:
+            gaps = _gaps(before[ours], after[theirs]) / _scale(before, axis=0)
+            yield replace(result, error=float(gaps.max(initial=0)))
+        else:
+            # An edge that moves by one pixel is a full-sized error in a few values.
+            worst = max(
+                (rms(_gaps(before[i], after[j])) for i, j in zip(ours, theirs, strict=True)), default=0
+            )
+            yield replace(result, method="matched rows, rms", error=float(worst / _scale(before)))
+
+
+def _partners(want: Array, got: Array, room: Array) -> tuple[Sequence[int], Sequence[int]]:
+    """Rows that are within `room` of each other in every column: in the same place, or else the nearest."""
+    shared = min(len(want), len(got))
+    stayed = np.flatnonzero(np.all(_gaps(want[:shared], got[:shared]) <= room, axis=1))
+    pairs = {int(row): int(row) for row in stayed}
+    free = np.setdiff1d(np.arange(len(got)), stayed)
+    for row in np.setdiff1d(np.arange(len(want)), stayed):
+        gaps = _gaps(want[row], got[free])
+        near = np.flatnonzero(np.all(gaps <= room, axis=1))
+        if near.size:
+            best = near[np.argmin((gaps[near] / np.where(room > 0, room, 1)).max(axis=1))]
+            pairs[int(row)], free = int(free[best]), np.delete(free, best)
+    return list(pairs), list(pairs.values())
+
+
+def _rows(array: Array, axis: int) -> Array:
+    return array.reshape(math.prod(array.shape[: axis + 1]), math.prod(array.shape[axis + 1 :]))
+
+
+def _item_numbers(shape: tuple[int, ...]) -> Array:
+    return np.repeat(np.arange(math.prod(shape[:-1])), shape[-1])[:, None]
+
+
+def _gaps(want: Array, got: Array) -> Array:
+    """Infinite where only one side is a NaN or an infinity."""
+    with np.errstate(all="ignore"):
+        gaps = np.abs(np.subtract(want, got, dtype=np.float64))
+    is_same = (want == got) | (np.isnan(want) & np.isnan(got))
+    return np.where(is_same, 0, np.where(np.isnan(gaps), np.inf, gaps))
+
+
+def _scale(array: Array, axis: int | None = None) -> Array:
+    sizes = np.abs(array if array.dtype == np.float32 else array.astype(np.float64))
+    return np.asarray(sizes.max(axis, initial=_SMALLEST_SCALE, where=np.isfinite(sizes)))

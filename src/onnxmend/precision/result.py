@@ -1,0 +1,79 @@
+"""What `--fp16` found and did, as plain data."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Literal
+
+ERROR_LIMIT = 0.02
+# A choice between near-tied candidates flips under any rounding, so choices get this much more room.
+_ROOM_FOR_CHOICES = 5
+
+
+class Hazard(enum.Enum):
+    """Why a node must compute in FP32. The first that applies is the one reported."""
+
+    BOUNDING = "onnxmend's own suppression, count and index arithmetic"
+    QUANTISED = "quantised arithmetic"
+    SAMPLING = "sampling positions of a rewritten image operator"
+    EMULATION = "other arithmetic of a repair, exact only in FP32"
+    CONSTANT = "a constant is too large or too small for FP16"
+    ACTIVATION = "values were seen near or past the ends of FP16's range"
+    INTEGERS = "whole numbers, which FP16 holds only up to 2,048"
+    SQUARES = "powers and sums, which can overflow on other inputs"
+    POSITIONS = "computes positions, sizes or a ranking"
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A layer that FP16 would endanger."""
+
+    layer: str
+    node: str
+    """The user's node that it stands for."""
+    hazard: Hazard
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """One output, over all runs."""
+
+    name: str
+    method: Literal["values", "matched rows", "matched rows, rms", "choices"]
+    error: float = 0.0
+    """As a share of the largest value in FP32."""
+    changed: int = 0
+    """Rows without a partner, or choices that differ."""
+    total: int = 0
+
+
+@dataclass(frozen=True)
+class HalfPrecision:
+    converted: bool
+    """False if the file stays as it is: the builder chooses precisions, or nothing is safe in FP16."""
+    kept: tuple[Kept, ...]
+    observed: tuple[str, ...]
+    """The runs in which activations were seen."""
+    limit: float
+    is_checked: bool
+    """False if verification was turned off."""
+    nodes_in_half: int = 0
+    products_in_half: int = 0
+    products: int = 0
+    """Convolutions, matrix products and attention."""
+    measured: tuple[str, ...] = ()
+    """The runs in which the error was measured."""
+    errors: tuple[OutputError, ...] = ()
+
+    @property
+    def choice_limit(self) -> float:
+        return min(1.0, _ROOM_FOR_CHOICES * self.limit)
+
+    @property
+    def past_the_limit(self) -> list[OutputError]:
+        return [
+            each
+            for each in self.errors
+            if each.error > self.limit or each.changed > self.choice_limit * each.total
+        ]
