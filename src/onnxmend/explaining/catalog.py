@@ -140,4 +140,10 @@ def _rule_page(name: str, module: ast.Module) -> Page:
         value = values.get(value.id) if isinstance(value, ast.Name) else value
         return str(value.value) if isinstance(value, ast.Constant) else ""
 
-    return Page(name, ast.get_docstring(module) or "", text("remedy"), text("advice"))
+    docstring, remedy = ast.get_docstring(module) or "", text("remedy")
+    # A remedy that is imported or computed cannot be read here, so the page's own account stands in.
+    if "remedy" in keywords and not remedy:
+        remedy = (
+            " ".join(docstring.partition("## The repair")[2].split()).partition(". ")[0].rstrip(".") + "."
+        )
+    return Page(name, docstring, remedy, text("advice"))

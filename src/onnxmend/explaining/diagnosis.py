@@ -15,7 +15,7 @@ from onnxmend.explaining.setting import Setting
 from onnxmend.explaining.transcript import Transcript, letters
 from onnxmend.targets import resolve_target
 
-_MOST_QUOTES = 50
+_MOST_QUOTES, _SHORTEST_MESSAGE = 50, 30
 _TROUBLE = re.compile(r"(?i)\berror\b|\bfail|\bcannot\b|could not|not support|unsupported|invalid|\bmust\b")
 
 
@@ -33,9 +33,10 @@ def diagnose(log: Transcript, setting: Setting) -> Explanation:
     first_unknown = min(lines.unexplained, default=len(log.lines))
     decisive = errors or [each for each in vague if log.line_at(each.span[0]) < first_unknown][:1]
     unexplained = lines.unexplained
-    consequences = sorted({*lines.following, *(log.line_at(h.span[0]) for h in vague if h not in decisive)})
+    outranked = {log.line_at(each.span[0]) for each in vague} - {log.line_at(h.span[0]) for h in decisive}
+    consequences = sorted({*lines.following, *outranked})
     if not decisive and not unexplained:
-        unexplained, consequences = sorted([*consequences, *lines.echoes])[:1], consequences[1:]
+        unexplained, consequences = sorted([*consequences, *lines.echoes])[:1], []
     if not decisive and not unexplained:
         decisive, warnings = warnings, []
     if not decisive and not unexplained:
@@ -78,7 +79,8 @@ class _Lines:
                 kinds[kind].append(number)
             elif line.level == "error" and form:
                 is_repeat = mentions.of(span).start in explained and not line.is_marked
-                (self.echoes if is_repeat else self.unexplained).append(number)
+                is_label = line.text.endswith(":") and len(line.text) < _SHORTEST_MESSAGE
+                (self.echoes if is_repeat or is_label else self.unexplained).append(number)
             else:
                 if not line.level and _TROUBLE.search(line.text):
                     self.suspects.append(number)

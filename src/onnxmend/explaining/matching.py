@@ -43,7 +43,7 @@ def signature_hits(log: Transcript, mentions: Mentions, setting: Setting) -> lis
     hits = []
     taken: dict[int, list[Span]] = {}
     for _, signature, span in sorted(found, key=lambda each: each[0], reverse=True):
-        rivals = taken.setdefault(log.lines_of(span)[0], [])
+        rivals = taken.setdefault(log.opener_of(span), [])
         reach = 0 if signature.weight == "warning" else _SAME_MESSAGE
         if all(max(span[0] - end, start - span[1]) >= reach for start, end in rivals):
             rivals.append(span)
@@ -64,7 +64,7 @@ def _hit(signature: Signature, span: Span, log: Transcript, mention: Mention) ->
     captured = re.search(signature.capture, log.surroundings(span)) if signature.capture else None
     groups = captured.groupdict("") if captured else {}
     message = f"{signature.message} {signature.detail.format(**groups)}" if captured else signature.message
-    node = groups.get("node") or layer_in(log.quote(span))
+    node = groups.get("node") or layer_in(log.surroundings(span))
     weight = signature.weight
     # What the library only warns of has not stopped it.
     if weight == "error" and log.lines[log.lines_of(span)[0]].level == "warning" and not signature.when:

@@ -28,7 +28,8 @@ _CLUES = re.compile(
 )
 _OWN_FUNCTION = re.compile(r"(?:import|check)(?!Input|Model|Initializer|Fallback|Local)([A-Z]\w*)")
 _LAYER = re.compile(
-    r"(?:^|Error ?\( ?|\bI\w+Layer |\bLayer |\d: )(?!I[A-Z]\w+:|Error|ERROR|Note|[A-Z_]{8,}:)"
+    r"(?:(?:^|^\d: )(?=\S*[\d/_])|(?:Error|Miscellaneous) ?\( ?|\bI\w+Layer |\bLayer )"
+    r"(?!I[A-Z]\w+:|Error|ERROR|Note|[A-Z_]{8,}:)"
     r"(?P<name>[^\s\"'()\[]{1,300}?)(?<!\.cpp)(?<!\.hpp)(?<!Error)(?:_OutputLayer\w*)?: (?=\S)"
 )
 _LINES_AFTER, _LINES_BEFORE = 3, 3
@@ -99,4 +100,4 @@ class Mentions:
 def layer_in(sentence: str) -> str:
     """The library begins a complaint with the layer's name, which is that of its node."""
     names = (match["name"] for match in _LAYER.finditer(sentence))
-    return next((name for name in names if not re.search(r"\.[ch]pp|^\d\d?$", name)), "")
+    return next((name for name in names if not re.search(r"\.[ch]pp|^\d\d?$|::k|ModelProto", name)), "")

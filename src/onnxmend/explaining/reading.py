@@ -7,6 +7,7 @@ import gzip
 import io
 import os
 import re
+import string
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -28,11 +29,13 @@ _NEVER_IN_TEXT = re.compile(r"[\x01-\x06\x0e-\x1a\x1c\x1d]")
 _FILE_NAME = re.compile(r"\S+|.*\.(?:log|txt|out|gz)")
 
 # Plain searches, since a regular expression reads a long log ten times slower.
-_ERROR_WORDS = ("[E]", "[F]", "[!]", "rror", "RROR", "In node ")
-_OTHER_WORDS = ("[W]", "WARN", "ailed", "not find", "No importer", "Unsupported", "Successfully created")
+_ERROR_MARKS = ("[E]", "[F]", "[!]", "ERROR", "In node ")
+_WARNING_MARKS = ("[W]", "WARN", "No importer", "Successfully created")
+_TROUBLE_WORDS = ("rror", "ailed", "not find", "Unsupported")
 _CHATTER = re.compile(r"\[[VI]\]|VERBOSE|INFO")
+_VERBOSE = re.compile(r"\[V\]|VERBOSE")
 _BEFORE, _AFTER, _REPEATS = 400, 4000, 3
-_NO_DIGITS = str.maketrans("", "", "0123456789")
+_NO_DIGITS = str.maketrans("", "", string.hexdigits)
 
 
 def read_log(source: LogSource) -> str:
@@ -99,12 +102,12 @@ def _abridged(blocks: Iterable[str]) -> str:
 
 
 class _Sieve:
-    """Keeps a few of each kind of message. Errors have room of their own, which warnings cannot fill."""
+    """Keeps a few of each kind of message. Errors have room of their own, which nothing else can fill."""
 
     def __init__(self) -> None:
         self.passages: list[str] = []
         self._seen: Counter[str] = Counter()
-        self._room = {_ERROR_WORDS: 4 * _BLOCK, _OTHER_WORDS: _BLOCK}
+        self._room = {_ERROR_MARKS: 2 * _BLOCK, _WARNING_MARKS: _BLOCK, _TROUBLE_WORDS: _BLOCK}
 
     def sift(self, text: str, end: int) -> None:
         places = [
@@ -119,6 +122,8 @@ class _Sieve:
                 continue
             earliest = max(done, at - _BEFORE)
             start = text.rfind("\n", earliest, at) + 1 or earliest
+            if words is _TROUBLE_WORDS and _VERBOSE.search(text, start, at):
+                continue
             done = text.find("\n", at, at + _AFTER) + 1 or at + _BEFORE
             kind = text[start:done].translate(_NO_DIGITS)
             if self._seen[kind] < _REPEATS and self._room[words] > 0:

@@ -25,8 +25,8 @@ _RELEASES = (
 )
 _PROGRAMS = {
     "detectnet": "detectNet",
-    "imagenet": r"\bimageNet\b",
-    "segnet": "segNet",
+    "imagenet": r"\bimageNet(?: --|\()",
+    "segnet": r"\bsegNet(?: --|\()",
     "deepstream": "NvDsInfer|nvdsinfer",
     "polygraphy": "[Pp]olygraphy",
     "trtexec": "trtexec",
@@ -52,6 +52,10 @@ class Setting:
     flags: tuple[str, ...] = ()
     """Those of trtexec."""
     profile: Profile = field(default_factory=dict)
+
+    @property
+    def is_jetson_inference(self) -> bool:
+        return self.program in ("detectnet", "imagenet", "segnet")
 
     @property
     def batch_varies(self) -> bool | None:

@@ -21,7 +21,7 @@ Span = tuple[int, int]
 GAP = "..."
 """In a phrase, stands for names and numbers that vary."""
 _LONGEST_GAP, _MOST_MATCHES = 250, 200
-_NARROWEST_TERMINAL = 40
+_NARROWEST_TERMINAL, _USUAL_TERMINALS = 40, (80, 100, 120, 132)
 _CONTEXT, _MOST_WRAPS = 400, 8
 
 _KEPT = frozenset(string.ascii_letters + string.digits)
@@ -50,6 +50,7 @@ _WORD = r"(?:INTERNAL_ERROR|ERROR|WARNING|INFO|VERBOSE):"
 _PREFIX = re.compile(rf"(?:{_WORD} ?)?{_BRACKETED}(?::? *(?:{_BRACKETED}|{_WORD}))*:? *")
 _LEAD = re.compile(rf"{_PREFIX.pattern}|{_WORD} *")
 _UNMARKED_START = re.compile(r"(?=In node -?\d+ [w(]|&&&& |Traceback \(most)|(?<=:)(?= ?\[\d\d?\] \S)")
+_PARSER_ERROR = re.compile(r"In node -?\d|\[\d\d?\] \S")
 _LEVELS: tuple[tuple[Level, tuple[str, ...]], ...] = (
     ("warning", ("[W]", "WARNING")),
     ("error", ("[E]", "[F]", "[!]", "ERROR")),
@@ -57,7 +58,7 @@ _LEVELS: tuple[tuple[Level, tuple[str, ...]], ...] = (
     ("verbose", ("[V]", "VERBOSE")),
 )
 _READS_AS_ERROR = re.compile(
-    r"Error Code \d|Error\[\d+\]|^In node -?\d|^\[\d\d?\] \S|Assertion.{0,200}failed"
+    rf"^(?:{_PARSER_ERROR.pattern})|Error Code \d|Error\[\d+\]|Error in \w+:|Assertion.{{0,200}}failed"
     r"|^[\w.]*(?:Error|Exception):|^(?i:error)\b ?[:\[]|\b(?:ERROR|FAILED)\b"
     r"|Segmentation fault|terminate called|^Killed$|While parsing node"
 )
@@ -123,9 +124,18 @@ class Transcript:
         """The quote and a little more of its message, where details can stand."""
         lines = self.lines_of(span)
         last = lines[-1]
-        while last < lines[-1] + 2 and self._continues(last + 1):
+        while last < lines[-1] + 3 and self._continues(last + 1):
             last += 1
-        return self._excerpt(span, lines[0], last)
+        opener = self.opener_of(span)
+        return self._excerpt(span, opener if self.lines[opener].level == "error" else lines[0], last)
+
+    def opener_of(self, span: Span) -> int:
+        """The line at which the message that holds `span` begins, as far as can be told."""
+        first = self.lines_of(span)[0]
+        for number in range(first, max(first - _MOST_WRAPS, -1), -1):
+            if self.lines[number].is_marked or _PARSER_ERROR.match(self.lines[number].text):
+                return number
+        return first
 
     def _excerpt(self, span: Span, first: int, last: int) -> str:
         start = max(self._starts[first], span[0] - _CONTEXT)
@@ -167,8 +177,8 @@ def _restored(text: str) -> str:
     if re.search("&(?:quot|amp|gt|lt|#39);", text):
         text = html.unescape(re.sub(r"<br ?/?>", "\n", text))
     # A notebook, or a log in JSON.
-    if re.search(r'\\n(?:["\[]|ERROR|In node)', text):
-        text = re.sub(r'(?:\\r)?\\n(?:",?$)?', "\n", text, flags=re.MULTILINE).replace('\\"', '"')
+    if re.search(r'\\n(?:["\[]|ERROR|In node)|^\{"', text):
+        text = re.sub(r'(?:\\r)?\\n(?:",\s*")?', "\n", text).replace('\\"', '"')
     text = _MARGIN.sub("", _unwrapped(text))
     return _UNMARKED_START.sub("\n", _PREFIX.sub(r"\n\g<0>", text))
 
@@ -180,7 +190,8 @@ def _unwrapped(text: str) -> str:
     full = {re.sub(r"\d", "", line) for line in lines if len(line) == width}
     overfull = sum(len(line) == width for line in lines)
     nearly = sum(width - 6 < len(line) < width for line in lines)
-    if width < _NARROWEST_TERMINAL or len(full) < 2 or nearly >= overfull:
+    is_plain = len(full) > 1 or width in _USUAL_TERMINALS
+    if width < _NARROWEST_TERMINAL or not is_plain or nearly >= overfull:
         return text
     return "".join(line if len(line) == width else f"{line}\n" for line in lines)
 
@@ -193,4 +204,5 @@ def _line(text: str) -> Line:
     # jetson-inference gives its messages no level.
     if level is None and (_READS_AS_ERROR.search(body[:2000]) or (lead and "failed to" in body.lower())):
         level = "error"
-    return Line(body, level or "", lead is not None)
+    # Some programs put the time before every line, also inside a message.
+    return Line(body, level or "", any(map(str.isalpha, prefix)))

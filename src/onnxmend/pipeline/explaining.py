@@ -60,7 +60,8 @@ def _next_command(report: Explanation, model: str) -> tuple[str, ...]:
     target = report.setting.target
     model = os.curdir + os.sep + model if model.startswith("-") else model
     release = target.name if target else UNKNOWN_RELEASE
-    return ("onnxmend", verb, model, "--target", release, *_shape_flags(report.setting.profile))
+    contract = ("--for", report.setting.program) if report.setting.is_jetson_inference else ()
+    return ("onnxmend", verb, model, "--target", release, *_shape_flags(report.setting.profile), *contract)
 
 
 def _shape_flags(profile: Profile) -> list[str]:

@@ -78,7 +78,8 @@ class _Graph:
         found: list[Place] = [place for name in cause.names if (place := self._called(name)) is not None]
         # The parser numbers the nodes in an order of its own, which is mostly the file's.
         if not cause.names and cause.index is not None:
-            found += [n for n in self._top[cause.index : cause.index + 1] if n.op_type == cause.op_type]
+            numbered = self._top[cause.index : cause.index + 1]
+            found += [node for node in numbered if cause.op_type in ("", node.op_type)]
         return list(dict.fromkeys(found))
 
     def routes(self, start: Place, upstream: bool) -> Iterator[tuple[str, list[Place]]]:

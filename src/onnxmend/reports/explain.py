@@ -5,11 +5,11 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
+from onnxmend.deployment.shell import shell_line
 from onnxmend.explaining import catalog
 from onnxmend.explaining.results import Cause, Explanation
 from onnxmend.pipeline.explaining import UNKNOWN_MODEL, UNKNOWN_RELEASE
 from onnxmend.reports.causes import show_causes
-from onnxmend.reports.deployment import shell_line
 from onnxmend.reports.page import Page
 from onnxmend.reports.wording import counted, listed
 

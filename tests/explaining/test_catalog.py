@@ -1,0 +1,53 @@
+import re
+
+import onnx
+import pytest
+
+from onnxmend import explain, targets
+from onnxmend.explaining import catalog
+from onnxmend.explaining.transcript import GAP, letters
+from onnxmend.rules import all_rules
+
+
+@pytest.mark.parametrize("signature", catalog.signatures(), ids=lambda each: each.rule)
+def test_an_example_leads_to_its_own_signature(signature):
+    assert signature.rule in catalog.page_names()
+    report = explain(signature.example + "\n")
+    first = report.causes[0]
+    assert first.rule == signature.rule
+    assert first.message.startswith(signature.message.format(operator=first.op_type))
+    assert first.advice
+    assert not report.unexplained
+
+
+def test_no_phrase_is_short_enough_to_occur_by_chance():
+    unguarded = [each for each in catalog.signatures() if not each.conditions]
+    phrases = [phrase for each in unguarded for phrase in each.phrases]
+    assert [each for each in phrases if len(letters(each)) < 10 or not letters(each.split(GAP)[0])] == []
+
+
+def test_a_detail_uses_only_what_is_captured():
+    for each in catalog.signatures():
+        assert set(re.findall(r"{(\w+)}", each.detail)) <= set(re.compile(each.capture).groupindex)
+
+
+def test_a_page_read_from_source_is_that_of_the_imported_rule():
+    for rule in all_rules():
+        page = catalog.page(rule.name)
+        assert (page.text, bool(page.remedy)) == (rule.page, bool(rule.remedy))
+        assert page.remedy == rule.remedy or page.remedy in " ".join(rule.page.split())
+        assert page.advice in (rule.advice, "")
+
+
+def test_a_cause_outside_the_model_has_a_name_of_its_own_and_advice():
+    names = catalog.page_names()
+    assert len(names) == len(set(names))
+    assert all(page.advice and page.summary for page in map(catalog.page, names) if not page.is_rule)
+
+
+def test_no_operator_that_onnx_had_by_opset_23_is_taken_for_a_plugin():
+    schemas = onnx.defs.get_all_schemas_with_history()
+    names = {each.name for each in schemas if each.domain in ("", "ai.onnx.ml") and each.since_version <= 23}
+    for name in sorted(names - {each.name for each in targets.operators()}):
+        report = explain(f"getPluginCreator could not find plugin {name} version 1\n")
+        assert catalog.page(report.causes[0].rule).is_rule, name
