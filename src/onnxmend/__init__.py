@@ -11,12 +11,14 @@ from onnxmend.findings import Finding
 if TYPE_CHECKING:
     from onnxmend.explaining.results import Explanation
     from onnxmend.jetson.request import JetsonInference
+    from onnxmend.pipeline.bug_report import ReduceReport
     from onnxmend.pipeline.building import build
     from onnxmend.pipeline.checking import check, check_releases
     from onnxmend.pipeline.explaining import explain
     from onnxmend.pipeline.fixing import fix
     from onnxmend.pipeline.inspecting import inspect
     from onnxmend.pipeline.previewing import PreviewReport, preview
+    from onnxmend.pipeline.reducing import reduce
     from onnxmend.pipeline.results import BuildReport, CheckReport, FixReport, InspectReport, VerifyReport
     from onnxmend.pipeline.verifying import verify
 
@@ -31,6 +33,7 @@ __all__ = [
     "JetsonInference",
     "OnnxmendError",
     "PreviewReport",
+    "ReduceReport",
     "VerifyReport",
     "build",
     "check",
@@ -39,6 +42,7 @@ __all__ = [
     "fix",
     "inspect",
     "preview",
+    "reduce",
     "verify",
 ]
 
@@ -56,6 +60,8 @@ _HOMES = {
     "JetsonInference": "jetson.request",
     "PreviewReport": "pipeline.previewing",
     "preview": "pipeline.previewing",
+    "ReduceReport": "pipeline.bug_report",
+    "reduce": "pipeline.reducing",
 }
 
 

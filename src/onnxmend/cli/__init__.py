@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from onnxmend.cli import build, check, explain, fix, inspect, preview, targets, verify
+from onnxmend.cli import build, check, explain, fix, inspect, preview, reduce, targets, verify
 from onnxmend.cli.exits import run
 
 
@@ -23,7 +23,9 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[each.command for each in (check, fix, verify, build, inspect, explain, preview, targets)],
+    commands=[
+        each.command for each in (check, fix, verify, build, inspect, explain, reduce, preview, targets)
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 ready or repaired, 1 blocked or not repairable, 2 bad input or usage.",
 )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnxmend.deployment.commands import as_argument
-from onnxmend.reports.deployment import shell_line
+from onnxmend.deployment.shell import shell_line
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import NO_ENGINE_RUN, build_sentence
 

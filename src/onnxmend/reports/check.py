@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
 from onnxmend.deployment.commands import as_argument
+from onnxmend.deployment.shell import shell_line
 from onnxmend.findings import Finding, Severity
 from onnxmend.reports.causes import causes_of, show_causes
-from onnxmend.reports.deployment import shell_line, show_build_command
+from onnxmend.reports.deployment import show_build_command
 from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import NO_ENGINE_RUN, evidence_sentence, show_target_origin

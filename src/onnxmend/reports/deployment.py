@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnxmend.deployment.commands import build_command, trtexec_can_name
+from onnxmend.deployment.shell import shell_line
 from onnxmend.model.profile import Profile
 from onnxmend.reports.page import Page
 from onnxmend.reports.wording import listed
@@ -15,18 +14,6 @@ from onnxmend.targets import Target
 
 if TYPE_CHECKING:
     from onnxmend.model.bindings import Binding
-
-
-def shell_line(words: Iterable[str]) -> str:
-    return " ".join(map(_shell_word, words))
-
-
-def _shell_word(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    # The only quoting in which a control character can be both shown and typed.
-    escaped = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\x{b:02x}" for b in os.fsencode(word))
-    return f"$'{''.join(escaped)}'"
 
 
 def show_build_command(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from onnxmend.deployment.shell import shell_line
 from onnxmend.jetson.contracts import CONTRACTS, INPUT
-from onnxmend.reports.deployment import shell_line
 from onnxmend.reports.page import Page
 from onnxmend.reports.wording import counted
 from onnxmend.targets import Target

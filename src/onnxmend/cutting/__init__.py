@@ -1,0 +1,1 @@
+"""Parts of a model as models of their own: the smallest that fails, and the largest that builds."""
