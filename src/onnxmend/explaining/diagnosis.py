@@ -122,7 +122,7 @@ def _cause(log: Transcript, hits: Sequence[Hit]) -> Cause:
         message=first.message,
         advice=page(first.rule).way_forward(first.advice),
         evidence=log.quote(first.span),
-        severity="warning" if first.weight == "warning" else "blocker",
+        severity="silent" if first.is_silent else "warning" if first.weight == "warning" else "blocker",
         node=node,
         op_type=first.op_type or ("" if is_elsewhere else mention.operator),
         names=tuple(dict.fromkeys(filter(None, (node, *mention.names)))),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from onnxmend.explaining.catalog import Signature, Weight, signatures
@@ -29,6 +29,8 @@ class Hit:
     """Named by the message itself, rather than by the parser's report around it."""
     op_type: str = ""
     target: str = ""
+    is_silent: bool = False
+    """Whether the engine builds, and computes something else."""
 
 
 def signature_hits(log: Transcript, mentions: Mentions, setting: Setting) -> list[Hit]:
@@ -87,7 +89,5 @@ def collapsed_slices(log: Transcript) -> Iterator[Hit]:
                 "TensorRT 6.0 clamps a Slice's window against the wrong axis, without an error, unless "
                 "`axes` lists every axis after the batch in order. A size of 1 that you meant is no fault."
             )
-            mention = Mention(*after.span())
-            yield Hit(
-                "slice-wrong-axis", message, after.span(), mention, "", "warning", after[1], "Slice", "6.0"
-            )
+            hit = Hit("slice-wrong-axis", message, after.span(), Mention(*after.span()), weight="warning")
+            yield replace(hit, node=after[1], op_type="Slice", target="6.0", is_silent=True)

@@ -40,7 +40,7 @@ def traced(report: Explanation, source: ModelSource, shapes_are_given: bool) -> 
     work = job.workspace(job.model, setting.target or resolve_target())
     graph = _Graph(work)
     if setting.target is None:
-        likeliest = _failing_alike(work, graph, report.causes[0]) if report.causes else None
+        likeliest = _failing_alike(work, graph, report.causes) if report.causes else None
         work.target = likeliest or work.target
         reason = "the newest that fails like this" if likeliest else "for want of a better guide"
         notes.append(f"The log names no release, so the model was checked for {work.target.title}, {reason}.")
@@ -132,7 +132,7 @@ def _culprit(cause: Cause, graph: _Graph, findings: Sequence[Finding]) -> tuple[
             for name, route in graph.routes(place, upstream):
                 if name in by_name:
                     return by_name[name], route
-    unplaced = [each for each in own if not each.node or not cause.names]
+    unplaced = [each for each in own if not each.node or not places]
     return next(((each, []) for each in unplaced if cause.op_type in ("", each.op_type)), None)
 
 
@@ -179,16 +179,21 @@ def _input_that_sets_size(place: Place) -> list[Place]:
     return []
 
 
-def _failing_alike(work: Workspace, graph: _Graph, cause: Cause) -> Target | None:
-    """The newest target on which the model has the fault that the log shows."""
+def _failing_alike(work: Workspace, graph: _Graph, causes: Sequence[Cause]) -> Target | None:
+    """The newest target on which the model has the faults that the log shows, or else the first of them."""
     *classic, rtx = all_targets()
-    rules = [each for each in all_rules() if each.name == cause.rule]
-    searches = [(rules, [classic[-1], rtx, *classic[-2::-1]]), (list(all_rules()), [classic[-1], rtx])]
+    newest_first = [classic[-1], rtx, *classic[-2::-1]]
+    searches = [
+        (wanted, [rule for rule in all_rules() if any(rule.name == c.rule for c in wanted)], newest_first)
+        for wanted in dict.fromkeys([tuple(causes), tuple(causes[:1])])
+    ]
+    searches.append((tuple(causes[:1]), list(all_rules()), newest_first[:2]))
     assumed = work.target
     try:
-        for chosen, targets in searches:
-            for work.target in targets if chosen else ():
-                if _culprit(cause, graph, [each for each in detect(work, chosen) if each.blocks]):
+        for wanted, rules, targets in searches:
+            for work.target in targets if rules else ():
+                blockers = [each for each in detect(work, rules) if each.blocks]
+                if all(_culprit(cause, graph, blockers) for cause in wanted):
                     return work.target
         return None
     finally:
