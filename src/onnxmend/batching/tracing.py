@@ -96,8 +96,8 @@ class _Tracer:
                     return self._along(op, lane, first)
         if op.op_type in INDEXING and not node.domain and (change := self._through_indices(op, held)):
             return change
-        if lane := self._detour(op, held, shared):
-            return self._along(op, lane, next(iter(held)))
+        if detour := self._detour(op, held, shared):
+            return self._along(op, detour, next(iter(held)))
         raise Obstacle(node, _why_not(op, held, routes))
 
     def _detour(self, op: Operation, held: dict[int, Place], lanes: list[Lane]) -> Lane | None:

@@ -32,7 +32,9 @@ def find(work: Workspace) -> Iterator[Fault]:
     values = _values(work)
     if negative := next(filter(_has_negative_size, values), None):
         yield Fault("Open dimensions are declared with the size -1.", "warning", subject=negative)
-    if stale := next((v for v in values if v.producer() and _is_disproved(v, work.analysis[v])), None):
+    stale = next((v for v in values if v.producer() and _is_disproved(v, work.analysis[v])), None)
+    # Declarations are not at fault for a batch that only the user's shapes have changed.
+    if stale and not work.opened_axes:
         yield Fault("Some declared shapes are not those that the model computes.", "warning", subject=stale)
     for value, actual in _mistyped_outputs(work):
         declared = f"as {value.dtype.name.lower()}" if value.dtype else "without a type"
