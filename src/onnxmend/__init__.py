@@ -17,14 +17,24 @@ if TYPE_CHECKING:
     from onnxmend.pipeline.explaining import explain
     from onnxmend.pipeline.fixing import fix
     from onnxmend.pipeline.inspecting import inspect
+    from onnxmend.pipeline.many import check_many
     from onnxmend.pipeline.previewing import PreviewReport, preview
     from onnxmend.pipeline.reducing import reduce
-    from onnxmend.pipeline.results import BuildReport, CheckReport, FixReport, InspectReport, VerifyReport
+    from onnxmend.pipeline.results import (
+        BuildReport,
+        Checked,
+        CheckReport,
+        FixReport,
+        InspectReport,
+        VerifyReport,
+    )
     from onnxmend.pipeline.verifying import verify
+    from onnxmend.reports.html import html_page
 
 __all__ = [
     "BuildReport",
     "CheckReport",
+    "Checked",
     "Explanation",
     "Finding",
     "FixReport",
@@ -37,9 +47,11 @@ __all__ = [
     "VerifyReport",
     "build",
     "check",
+    "check_many",
     "check_releases",
     "explain",
     "fix",
+    "html_page",
     "inspect",
     "preview",
     "reduce",
@@ -50,6 +62,9 @@ __all__ = [
 _HOMES = {
     "build": "pipeline.building",
     "check": "pipeline.checking",
+    "check_many": "pipeline.many",
+    "Checked": "pipeline.results",
+    "html_page": "reports.html",
     "check_releases": "pipeline.checking",
     "explain": "pipeline.explaining",
     "Explanation": "explaining.results",

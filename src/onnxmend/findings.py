@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Severity = Literal["blocker", "silent", "unknown", "warning"]
@@ -31,6 +31,10 @@ class Finding:
     status: Status = "open"
     refusal: str = ""
     """Why it could not be repaired."""
+    caused_by: str = field(default="", compare=False)
+    """An earlier node, where this one only shows the fault."""
+    surfaces_at: str = field(default="", compare=False)
+    """A later node, where the fault only shows there."""
 
     @property
     def blocks(self) -> bool:

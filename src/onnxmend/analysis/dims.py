@@ -185,6 +185,17 @@ def is_data_dependent(dim: Dim) -> bool:
     return isinstance(dim, Expr) and any(each.from_data for each in dim.symbols)
 
 
+def spelt(dim: Dim) -> int | str:
+    """For people. A size that has no name of the user's is given by its range."""
+    if isinstance(dim, int):
+        return dim
+    return spelt_as_range(dim) if "?" in str(dim) else str(dim)
+
+
+def spelt_as_range(dim: Dim) -> str:
+    return "?" if high(dim) == UNBOUNDED else f"{max(low(dim), 0)}..{high(dim)}"
+
+
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is proven."""
     return high(left) <= low(right) or high(left - right) <= 0

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from onnxmend.cli import options
 from onnxmend.cli.exits import BAD_INPUT, status_of
+from onnxmend.cli.html import html_option, html_writer
 from onnxmend.cli.jetson import jetson_options, repeated_jetson
 from onnxmend.cli.terminal import complain, print_json, printed_page, progress_line
 from onnxmend.errors import InputError
-from onnxmend.reports.check import show_check, show_matrix
-from onnxmend.reports.documents import Document, check_document, combined_document, error_document
+from onnxmend.reports.check import show_check, show_matrix, show_totals
+from onnxmend.reports.documents import checked_documents, combined_document
 from onnxmend.targets import resolve_target
 
 if TYPE_CHECKING:
-    from onnxmend.pipeline.results import CheckReport
+    from onnxmend.pipeline.results import Checked
 
 _ALL = "all"
 
@@ -31,12 +33,29 @@ _ALL = "all"
 @jetson_options
 @options.no_builder
 @options.time_limit
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="RULE",
+    callback=options.comma_separated,
+    help="A rule whose findings do not decide the exit status. Repeatable.",
+)
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many models to check at once. Default: one for each processor, up to 8.",
+)
+@html_option
 @options.as_json
 @options.verbose
-def command(models: tuple[str, ...], as_json: bool, verbose: bool, **keywords: Any) -> int:
+def command(
+    models: tuple[str, ...], jobs: int | None, html: str | None, as_json: bool, verbose: bool, **keywords: Any
+) -> int:
     """List every reason why the target would reject or misread a model.
 
-    With --target all, predict for every release at once.
+    A folder stands for the .onnx files under it. With --target all, predict for every release at once.
     """
     is_matrix = (keywords["target"] or "").strip().lower() == _ALL
     target = _ALL if is_matrix else resolve_target(keywords["target"]).name
@@ -45,36 +64,36 @@ def command(models: tuple[str, ...], as_json: bool, verbose: bool, **keywords: A
     if is_matrix:
         keywords |= {"target": None}
     flags = options.repeated(keywords) + repeated_jetson(keywords["jetson"])
-    documents: list[Document] = []
-    statuses = []
-    with printed_page() as page:
-        for model in models:
-            try:
-                reports = _check(model, is_matrix, options.given(**keywords))
-            except InputError as error:
-                if len(models) == 1:
-                    raise
-                complain(f"{model}: {error}")
-                documents.append(error_document(str(error)) | {"model": model})
-                statuses.append(BAD_INPUT)
-                continue
-            documents += map(check_document, reports)
-            statuses += [status_of(each.ok) for each in reports]
-            page.gap()
-            if not as_json and is_matrix:
-                show_matrix(page, reports, flags, verbose)
-            elif not as_json:
-                show_check(page, reports[0], flags, verbose)
+    if is_matrix:
+        keywords |= {"builder": None, "time_limit": None}
+    keywords = options.given(illustrate=html is not None, **keywords)
+    with html_writer(html, [*models, *keywords["samples"]], flags) as write_html, progress_line() as progress:
+        from onnxmend import check_many
+
+        checked = check_many(models, every_release=is_matrix, jobs=jobs, progress=progress, **keywords)
+        is_one_file = models == (checked[0].model,)
+        if is_one_file and checked[0].error:
+            raise InputError(checked[0].error)
+        write_html(checked)
+    for each in checked:
+        if each.error:
+            complain(f"{each.model}: {each.error}")
     if as_json:
-        print_json(documents[0] if len(documents) == 1 else combined_document(target, documents))
-    return max(statuses)
+        documents = [document for each in checked for document in checked_documents(each)]
+        print_json(documents[0] if is_one_file and not is_matrix else combined_document(target, documents))
+    else:
+        _show(checked, is_one_file, flags, verbose)
+    return max(BAD_INPUT if each.error else status_of(each.ok) for each in checked)
 
 
-def _check(model: str, is_matrix: bool, keywords: dict[str, Any]) -> tuple[CheckReport, ...]:
-    with progress_line() as progress:
-        from onnxmend import check, check_releases
-
-        if not is_matrix:
-            return (check(model, progress=progress, **keywords),)
-        analysis = {name: value for name, value in keywords.items() if name not in ("builder", "time_limit")}
-        return check_releases(model, progress=progress, **analysis)
+def _show(checked: Sequence[Checked], is_one_file: bool, flags: Sequence[str], verbose: bool) -> None:
+    for index, reports in enumerate(each.reports for each in checked if each.reports):
+        # A page each, since a page shortens what would not fit on one screen.
+        with printed_page(after_gap=index > 0) as page:
+            if len(reports) > 1:
+                show_matrix(page, reports, flags, verbose)
+            else:
+                show_check(page, reports[0], flags, verbose)
+    if not is_one_file:
+        with printed_page(after_gap=True) as page:
+            show_totals(page, checked)

@@ -9,6 +9,7 @@ import click
 
 from onnxmend.cli import options
 from onnxmend.cli.exits import status_of
+from onnxmend.cli.html import html_option, html_writer
 from onnxmend.cli.jetson import jetson_options
 from onnxmend.cli.terminal import complain, print_json, printed_page, progress_line
 from onnxmend.reports.documents import fix_document
@@ -24,6 +25,17 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
         except ValueError:
             raise click.BadParameter(f"write it as 100 or NODE=100, not {value!r}.") from None
     return bounds
+
+
+def _renames(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for value in values:
+        old, _, new = value.rpartition("=")
+        if not (old and new):
+            raise click.BadParameter(f"write it as OLD=NEW, not {value!r}.")
+        if renames.setdefault(old, new) != new:
+            raise click.BadParameter(f"{old!r} is given two new names.")
+    return renames
 
 
 @click.command("fix", cls=options.Command)
@@ -62,6 +74,16 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
     metavar="NUMBER",
     help="The error that FP16 may cause, as a share of an output's largest value. Default: 0.02.",
 )
+@click.option(
+    "--rename",
+    multiple=True,
+    metavar="OLD=NEW",
+    callback=_renames,
+    help="Rename an input or output. Repeatable.",
+)
+@click.option(
+    "--kit", metavar="DIR", help="Write inputs and scripts with which to try the result on the device."
+)
 @jetson_options
 @options.no_builder
 @click.option(
@@ -69,16 +91,22 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
 )
 @options.tolerance
 @options.time_limit
+@html_option
 @options.as_json
 @options.verbose
-def command(model: str, output: str | None, as_json: bool, verbose: bool, **keywords: Any) -> int:
+def command(
+    model: str, output: str | None, html: str | None, as_json: bool, verbose: bool, **keywords: Any
+) -> int:
     """Repair a model, verify the result, and build it where possible."""
     if output is None:
         output = str(Path(model).parent / f"{Path(model).stem}.repaired.onnx")
-    with progress_line() as progress:
+    with html_writer(html, [model, output, *keywords["samples"]]) as write_html, progress_line() as progress:
         from onnxmend import fix
 
-        report = fix(model, output, progress=progress, **options.given(**keywords))
+        report = fix(
+            model, output, illustrate=html is not None, progress=progress, **options.given(**keywords)
+        )
+        write_html(report)
     if as_json:
         print_json(fix_document(report))
         if report.is_unverified:

@@ -22,14 +22,14 @@ _PATIENCE_SECONDS = 10.0
 
 
 @contextmanager
-def printed_page() -> Iterator[Page]:
+def printed_page(after_gap: bool = False) -> Iterator[Page]:
     page = Page()
     if sys.stdout.isatty():
         width = max(_NARROWEST, min(WIDTH, shutil.get_terminal_size().columns))
         page = Page(width, colour=_is_capable(sys.stdout) and not os.environ.get("NO_COLOR"))
     yield page
     if text := page.text():
-        _print(text)
+        _print("\n" * after_gap + text)
 
 
 def print_json(document: Document) -> None:

@@ -64,7 +64,7 @@ def describe_folder(folder: Path) -> str:
         return f"a TensorFlow SavedModel folder: {_TF2ONNX}"
     if model := min(folder.glob("*.onnx"), default=None):
         return f"a folder: name a file in it, such as {model.name!r}"
-    return "a folder, not a model"
+    return "a folder with no .onnx file in it"
 
 
 def _end_of_graph(head: bytes) -> int | None:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from onnxmend.analysis.outline import outline_of
+from onnxmend.deployment.inputs import mark_shape_inputs, with_values
 from onnxmend.findings import Finding
 from onnxmend.jetson.request import JetsonInference
 from onnxmend.model.batch import BatchSizes
@@ -16,12 +18,14 @@ from onnxmend.model.load import ModelSource
 from onnxmend.model.profile import Shapes, make_profile
 from onnxmend.pipeline.adapting import check_contract
 from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, builder_findings, try_builders
+from onnxmend.pipeline.ignoring import ignoring, known_rules
 from onnxmend.pipeline.job import Job
+from onnxmend.pipeline.releases import predict_releases
 from onnxmend.pipeline.results import BuildEvidence, CheckReport
 from onnxmend.progress import Progress, silent
 from onnxmend.rewriting.detection import detect
 from onnxmend.rules import all_rules
-from onnxmend.targets import all_targets, resolve_target
+from onnxmend.targets import resolve_target
 from onnxmend.verification.samples import SampleSource
 
 BUILDER_OFF = "The builder was turned off."
@@ -41,10 +45,12 @@ def check(
     jetson: JetsonInference | None = None,
     builder: bool = True,
     time_limit: float = BUILD_TIME_LIMIT,
+    ignore: Iterable[str] = (),
+    illustrate: bool = False,
     progress: Progress = silent,
 ) -> CheckReport:
     """Find every cause at once. Nothing is written. Bad input raises `InputError`."""
-    release = resolve_target(target, plugins=plugins)
+    release, ignored = resolve_target(target, plugins=plugins), known_rules(ignore)
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
     inputs = describe_bindings(runtime_inputs(job.model))
     mismatches, adaptation = check_contract(job, jetson, release) if jetson else ([], None)
@@ -53,13 +59,19 @@ def check(
         progress("Analysing the model")
         work = job.workspace(job.model, release)
         findings = detect(work, all_rules())
+        inputs = with_values(mark_shape_inputs(inputs, work), job.samples)
         evidence = BuildEvidence(skipped=BUILDER_OFF)
         if file is not None:
             blocked = any(each.blocks for each in findings)
             evidence = try_builders(job, work, file, time_limit, progress, only_the_target=blocked)
             findings = _reconciled(findings, builder_findings(evidence, work), evidence)
     found = (*mismatches, *findings)
-    return CheckReport(job.label, release, job.profile, found, evidence, inputs, work.has_qdq, adaptation)
+    report = CheckReport(job.label, release, job.profile, found, evidence, inputs, work.has_qdq, adaptation)
+    if illustrate:
+        report = replace(
+            report, outline=outline_of(work.analysis), releases=predict_releases(job, work, progress)
+        )
+    return ignoring(report, ignored)
 
 
 def check_releases(
@@ -72,21 +84,17 @@ def check_releases(
     batch: BatchSizes | None = None,
     samples: Sequence[SampleSource] = (),
     plugins: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    illustrate: bool = False,
     progress: Progress = silent,
 ) -> tuple[CheckReport, ...]:
     """The prediction for every known release, from one analysis."""
-    declared = resolve_target("rtx", plugins=plugins).declared_plugins
-    targets = [replace(each, declared_plugins=declared) for each in all_targets()]
+    ignored, declaring = known_rules(ignore), resolve_target("rtx", plugins=plugins)
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
-    work = job.workspace(job.model, targets[0])
-    evidence = BuildEvidence(skipped="No builder is asked for the matrix of releases.")
-    reports = []
-    for work.target in targets:
-        progress(f"Checking for {work.target.title}")
-        reports.append(
-            CheckReport(job.label, work.target, job.profile, tuple(detect(work, all_rules())), evidence)
-        )
-    return tuple(reports)
+    work = job.workspace(job.model, declaring)
+    outline = outline_of(work.analysis) if illustrate else None
+    reports = predict_releases(job, work, progress)
+    return tuple(ignoring(replace(each, outline=outline), ignored) for each in reports)
 
 
 def _reconciled(predicted: list[Finding], observed: list[Finding], evidence: BuildEvidence) -> list[Finding]:

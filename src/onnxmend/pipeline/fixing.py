@@ -9,13 +9,16 @@ import os
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 import onnx
 
 from onnxmend.analysis.cost import cost_of
+from onnxmend.analysis.outline import outline_of
+from onnxmend.deployment.folder import StagedKit
+from onnxmend.deployment.inputs import mark_shape_inputs, with_values
 from onnxmend.engine import repair
 from onnxmend.errors import InputError
 from onnxmend.findings import Finding
@@ -28,13 +31,16 @@ from onnxmend.model.load import ModelSource, source_files
 from onnxmend.model.metadata import OVERFLOW_KEY, PADDED_OUTPUTS_KEY
 from onnxmend.model.profile import Shapes, make_profile
 from onnxmend.model.provenance import origin_of, rule_behind
+from onnxmend.model.renaming import Renames, binding_names, rename_bindings, under_old_names
 from onnxmend.model.save import StagedOutput, write_model
 from onnxmend.pipeline.adapting import Adapter
 from onnxmend.pipeline.checking import BUILDER_OFF
 from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, blamed_node, builder_findings, try_builders
 from onnxmend.pipeline.halving import Halver
 from onnxmend.pipeline.job import Job
+from onnxmend.pipeline.kits import check_kit_request, write_kit
 from onnxmend.pipeline.plugins import compare_up_to_plugins, plugins_in
+from onnxmend.pipeline.releases import illustrate_original
 from onnxmend.pipeline.results import BuildEvidence, FixReport
 from onnxmend.precision.result import ERROR_LIMIT
 from onnxmend.progress import Progress, silent
@@ -66,12 +72,15 @@ def fix(
     bounds: int | Mapping[str, int] | None = None,
     nms: Literal["exact", "plugin"] = "exact",
     jetson: JetsonInference | None = None,
+    rename: Renames | None = None,
+    kit: str | os.PathLike[str] | None = None,
     fp16: bool = False,
     fp16_tolerance: float | None = None,
     builder: bool = True,
     verify: bool = True,
     tolerance: float | None = None,
     time_limit: float = BUILD_TIME_LIMIT,
+    illustrate: bool = False,
     progress: Progress = silent,
 ) -> FixReport:
     """Repair a model for a target. Bad input raises `InputError`.
@@ -81,26 +90,49 @@ def fix(
     release = resolve_target(target, plugins=plugins)
     wishes = Wishes(static, _checked_bounds(bounds), nms_plugin=nms == "plugin")
     fp16_limit = _checked_fp16(fp16, fp16_tolerance, jetson)
-    job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples, batch)
+    renames = {old: new for old, new in (rename or {}).items() if old != new}
+    if jetson and (renames or kit is not None):
+        raise InputError(
+            "--for sets the names, and the library builds the engine: leave out --rename and --kit."
+        )
+    ranges = under_old_names(make_profile(shapes, min_shapes, opt_shapes, max_shapes), renames)
+    job = Job.open(model, ranges, samples, batch)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
         destination = scratch / "repaired.onnx" if output is None else output
         sample_files = [Path(each) for each in samples if isinstance(each, str | os.PathLike)]
         sample_files += [Path(jetson.labels)] if jetson and jetson.labels else []
+        staged_kit = None if kit is None else StagedKit(kit)
+        if staged_kit:
+            check_kit_request(
+                staged_kit, release, [Path(destination), *source_files(job.model), *sample_files]
+            )
+            stack.enter_context(staged_kit)
         staged = stack.enter_context(StagedOutput(destination, (*source_files(job.model), *sample_files)))
         if outputs:
             _cut(job, outputs, release)
+        present = {old: renames[old] for old in binding_names(job.model) if old in renames}
+        job.rename(present)
         steps = _Steps(job, staged, scratch, builder, verify, tolerance, time_limit, progress)
-        steps.fp16_limit = fp16_limit
+        steps.fp16_limit, steps.illustrate = fp16_limit, illustrate
+        outline, releases = illustrate_original(job, release, progress) if illustrate else (None, ())
+        steps.added_names = {old: new for old, new in renames.items() if old not in present}
         if jetson is None:
-            report = steps.run(release, wishes, already_changed=bool(outputs))
+            report = steps.run(release, wishes, already_changed=bool(outputs or renames))
         else:
             report = Adapter(job, jetson, release, samples, staged, scratch, verify, progress).run(
                 lambda adapted: replace(steps, job=adapted).run(release, replace(wishes, static=True), True)
             )
+        report = replace(report, outline=outline, releases=releases)
         if not report.ok:
             return report
+        renamed = [f"{old!r} is now named {new!r}." for old, new in renames.items()]
+        report = replace(report, interface_changes=(*report.interface_changes, *renamed))
+        if staged_kit:
+            progress("Writing the kit")
+            write_kit(staged_kit, report, job, staged)
         written = staged.publish()
+        report = replace(report, kit=staged_kit.publish() if staged_kit else None)
         if output is None:
             return replace(report, model=onnx.load(written[0]))
         return replace(report, output=written[0], side_files=written[1:])
@@ -117,6 +149,9 @@ class _Steps:
     time_limit: float
     progress: Progress
     fp16_limit: float | None = None
+    illustrate: bool = False
+    added_names: Renames = field(default_factory=dict, init=False)
+    """Renamings that wait for the repair, which adds outputs such as counts."""
 
     def run(self, target: Target, wishes: Wishes, already_changed: bool) -> FixReport:
         job = self.job
@@ -146,10 +181,16 @@ class _Steps:
         if report.ok and (limit := self.fp16_limit) is not None:
             file, write, build = self.staged.path, self._write, self._built
             report = Halver(job, work, file, write, build, limit, self.verify, self.progress).run(report)
-        return _described(report, work)
+        if report.ok and self.illustrate:
+            report = replace(report, outline_after=outline_of(work.analysis))
+        report = _described(report, work)
+        return replace(report, inputs=with_values(mark_shape_inputs(report.inputs, work), job.samples))
 
     def _write(self, work: Workspace) -> None:
         self.progress("Writing the candidate")
+        if self.added_names:
+            rename_bindings(work.model, self.added_names)
+            self.added_names = {}
         if work.changed:
             redeclare(work)
             record_profile(work.model, self.job.profile)

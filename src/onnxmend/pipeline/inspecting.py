@@ -6,7 +6,7 @@ from collections import Counter
 
 import onnx_ir as ir
 
-from onnxmend.analysis import Dim, analyse, dims
+from onnxmend.analysis import analyse, dims
 from onnxmend.analysis.cost import cost_of
 from onnxmend.folding import inline_functions
 from onnxmend.model.bindings import describe_bindings
@@ -40,17 +40,9 @@ def inspect(
         opsets=opsets,
         inputs=describe_bindings(runtime_inputs(loaded)),
         outputs=describe_bindings(loaded.graph.outputs),
-        proven_output_shapes={k: None if v is None else tuple(map(_spelt, v)) for k, v in proven.items()},
+        proven_output_shapes={k: None if v is None else tuple(map(dims.spelt, v)) for k, v in proven.items()},
         operators=dict(operators.most_common()),
         weight_bytes=sum(t.nbytes for _, t in tensor_holders(loaded) if t.dtype != ir.DataType.STRING),
         metadata=dict(loaded.metadata_props),
         cost=cost_of(analysis),
     )
-
-
-def _spelt(dim: Dim) -> int | str:
-    if isinstance(dim, int):
-        return dim
-    if "?" not in str(dim):
-        return str(dim)
-    return "?" if dims.high(dim) == dims.UNBOUNDED else f"{max(dims.low(dim), 0)}..{dims.high(dim)}"

@@ -10,6 +10,7 @@ from typing import Literal
 import onnx
 
 from onnxmend.analysis.cost import Cost
+from onnxmend.analysis.outline import Outline
 from onnxmend.builder import BuildResult
 from onnxmend.findings import Finding
 from onnxmend.jetson.result import Adaptation
@@ -46,14 +47,40 @@ class CheckReport:
     has_qdq: bool = False
     """Whether the model holds QuantizeLinear or DequantizeLinear nodes."""
     adaptation: Adaptation | None = None
+    ignored: tuple[Finding, ...] = ()
+    """The findings of the rules in `ignore`, which are not among `findings`."""
+    outline: Outline | None = field(default=None, repr=False)
+    releases: tuple[CheckReport, ...] = field(default=(), repr=False)
+    """With `outline`, what `illustrate` adds: the prediction for every release."""
 
     @property
     def ok(self) -> bool:
         return not any(each.blocks for each in self.findings)
 
     @property
+    def ignores_a_blocker(self) -> bool:
+        return any(each.blocks for each in self.ignored)
+
+    @property
     def verdict(self) -> Literal["ready", "blocked"]:
         return "ready" if self.ok else "blocked"
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One model among several: its report, or one for each release, or why it has none."""
+
+    model: str
+    reports: tuple[CheckReport, ...] = ()
+    error: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "ready"
+
+    @property
+    def verdict(self) -> Literal["ready", "blocked", "error"]:
+        return "error" if not self.reports else "ready" if all(r.ok for r in self.reports) else "blocked"
 
 
 @dataclass(frozen=True)
@@ -83,6 +110,10 @@ class FixReport:
     has_qdq: bool = False
     """Whether the result holds QuantizeLinear or DequantizeLinear nodes."""
     fp16: HalfPrecision | None = None
+    outline: Outline | None = field(default=None, repr=False)
+    outline_after: Outline | None = field(default=None, repr=False)
+    releases: tuple[CheckReport, ...] = field(default=(), repr=False)
+    """With the outlines, what `illustrate` adds: the prediction for the original on every release."""
     adaptation: Adaptation | None = None
 
     @property

@@ -85,9 +85,14 @@ def show_causes(page: Page, findings: Iterable[Finding], verbose: bool, lines_af
             if too_long and not causes[index].needs_the_user:
                 details[index] = _Detail.NAME
     for cause, detail in zip(causes, details, strict=True):
-        _show(page, cause, detail)
+        with page.about(cause.findings):
+            _show(page, cause, detail)
     if min(details, default=_Detail.ALL) < _Detail.REMEDY:
         page.say("--verbose shows every node, and what is done about each cause.", style="faint")
+
+
+def style_of(cause: Cause) -> Style:
+    return _STYLES.get(cause.label, "bad")
 
 
 def _height(page: Page, causes: Sequence[Cause], details: Sequence[_Detail]) -> int:
@@ -98,7 +103,7 @@ def _height(page: Page, causes: Sequence[Cause], details: Sequence[_Detail]) -> 
 
 
 def _show(page: Page, cause: Cause, detail: _Detail) -> None:
-    label, style = f"{cause.label:9}", _STYLES.get(cause.label, "bad")
+    label, style = f"{cause.label:9}", style_of(cause)
     if detail == _Detail.ALL:
         places = f", {counted(len(cause.nodes), 'place')}" if len(cause.nodes) > 1 else ""
         page.say(cause.first.rule + places, label=label, style=style)

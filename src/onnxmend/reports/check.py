@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
@@ -14,12 +15,13 @@ from onnxmend.reports.deployment import show_build_command
 from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import NO_ENGINE_RUN, evidence_sentence, show_target_origin
-from onnxmend.reports.wording import counted
+from onnxmend.reports.wording import counted, listed
 
 if TYPE_CHECKING:
-    from onnxmend.pipeline.results import CheckReport
+    from onnxmend.pipeline.results import Checked, CheckReport
 
 _CLOSING_LINES = 5
+_ONLY_IGNORED = "blocked only by rules that were ignored"
 
 
 def show_check(page: Page, report: CheckReport, flags: Sequence[str] = (), verbose: bool = False) -> None:
@@ -28,6 +30,8 @@ def show_check(page: Page, report: CheckReport, flags: Sequence[str] = (), verbo
     blocking = [each for each in report.findings if each.blocks]
     if blocking:
         page.verdict("BLOCKED", "bad", f"{report.source} on {title}: {_tally(report)}.", report.source)
+    elif report.ignores_a_blocker:
+        page.verdict("PASSED", "caution", f"{report.source} on {title}: {_ONLY_IGNORED}.", report.source)
     else:
         claim = "builds" if report.build.settles_it else "is predicted to build"
         doubts = sum(each.first.severity == "unknown" for each in causes_of(report.findings))
@@ -36,7 +40,10 @@ def show_check(page: Page, report: CheckReport, flags: Sequence[str] = (), verbo
     show_target_origin(page, report.target)
     show_causes(page, report.findings, verbose, lines_after=_CLOSING_LINES)
     page.gap()
+    _show_ignored(page, [report])
     page.say(evidence_sentence(report.build, report.target))
+    if report.ok and report.ignores_a_blocker:
+        return
     if not blocking and report.adaptation is not None:
         show_library_use(page, report.adaptation, report.source, report.target)
     elif not blocking:
@@ -47,24 +54,33 @@ def show_check(page: Page, report: CheckReport, flags: Sequence[str] = (), verbo
 
 
 def show_matrix(
-    page: Page, reports: Sequence[CheckReport], flags: Sequence[str] = (), verbose: bool = False
+    page: Page,
+    reports: Sequence[CheckReport],
+    flags: Sequence[str] = (),
+    verbose: bool = False,
+    with_causes: bool = True,
 ) -> None:
     """The verdict by release, and the releases by cause."""
-    source, ready = reports[0].source, sum(each.ok for each in reports)
+    source, ready = reports[0].source, sum(each.ok and not each.ignores_a_blocker for each in reports)
     summary = f"{source} is predicted to build on {ready} of {len(reports)} releases."
     if ready == len(reports):
         page.verdict("READY", "good", summary, source)
+    elif all(each.ok for each in reports):
+        page.verdict("PASSED", "caution", f"{summary} On the rest it is {_ONLY_IGNORED}.", source)
     else:
         page.verdict("BLOCKED", "bad", summary, source)
     spans = [list(span) for _, span in itertools.groupby(reports, _identity)]
     page.gap()
     runs = [
-        list(run) for _, run in itertools.groupby(reports, lambda each: (each.target.is_rtx, _tally(each)))
+        list(run)
+        for _, run in itertools.groupby(
+            reports, lambda each: (each.target.is_rtx, _outcome(each), _tally(each))
+        )
     ]
     page.table(
-        [(_span(run), run[0].verdict, _tally(run[0])) for run in runs], ("release", "verdict", ""), indent=0
+        [(_span(run), _outcome(run[0]), _tally(run[0])) for run in runs], ("release", "verdict", ""), indent=0
     )
-    if rows := _releases_by_cause(reports):
+    if with_causes and (rows := _releases_by_cause(reports)):
         page.gap()
         page.table(rows, ("", "cause", "releases"), indent=0)
     for span in spans if verbose else ():
@@ -72,10 +88,39 @@ def show_matrix(
             page.heading(_span(span))
             show_causes(page, span[0].findings, verbose)
     page.gap()
+    _show_ignored(page, reports)
     page.say(f"Each verdict is a prediction: no builder was asked. {NO_ENGINE_RUN}")
-    if ready < len(reports):
+    if not all(each.ok for each in reports):
         page.heading("Next, with your release:")
         page.code([shell_line(["onnxmend", "fix", as_argument(source), *flags, "--target", "RELEASE"])])
+
+
+def show_totals(page: Page, checked: Sequence[Checked], with_table: bool = True) -> None:
+    """One verdict for several models, and those that stand in its way."""
+    counts = Counter(each.verdict for each in checked)
+    words = {"ready": "passed", "blocked": "blocked", "error": "not checked"}
+    totals = ", ".join(f"{counts[verdict]:,} {word}" for verdict, word in words.items() if counts[verdict])
+    failed = [each for each in checked if not each.ok]
+    page.gap()
+    if failed:
+        page.verdict("FAILED", "bad", f"{counted(len(checked), 'model')}: {totals}.")
+    else:
+        page.verdict(
+            "PASSED", "good", f"{counted(len(checked), 'model')}: none is blocked by a rule in force."
+        )
+    if failed and with_table:
+        page.table((each.verdict, each.model) for each in failed)
+
+
+def _show_ignored(page: Page, reports: Sequence[CheckReport]) -> None:
+    places = {(each.rule, each.node) for report in reports for each in report.ignored}
+    if counts := Counter(rule for rule, _ in sorted(places)):
+        rules = listed([f"{rule} ({counted(count, 'place')})" for rule, count in counts.items()])
+        page.say(f"{rules}.", label="Ignored: ")
+
+
+def _outcome(report: CheckReport) -> str:
+    return "passed" if report.ok and report.ignores_a_blocker else report.verdict
 
 
 def _identity(report: CheckReport) -> object:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxmend import targets
+from onnxmend.deployment.commands import bound_types, build_command
 from onnxmend.findings import Finding
 from onnxmend.model.profile import Profile
 from onnxmend.reports.jetson import library_command, library_python
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from onnxmend.pipeline.results import (
         BuildEvidence,
         BuildReport,
+        Checked,
         CheckReport,
         FixReport,
         InspectReport,
@@ -49,13 +51,25 @@ def check_document(report: CheckReport | FixReport) -> Document:
         "predicted": not report.build.settles_it,
         "build": _evidence(report.build),
         "adaptation": _adaptation(report),
-    }
+    } | _ignored(getattr(report, "ignored", ()))
+
+
+def checked_documents(checked: Checked) -> list[Document]:
+    reports = [check_document(each) for each in checked.reports]
+    return reports or [error_document(checked.error) | {"model": checked.model}]
+
+
+def _ignored(findings: Sequence[Finding]) -> Document:
+    return {"ignored": [_finding(each) for each in findings]} if findings else {}
 
 
 def fix_document(report: FixReport) -> Document:
     return check_document(report) | {
         "output": None if report.output is None else str(report.output),
         "side_files": [str(each) for each in report.side_files],
+        "kit": None if report.kit is None else str(report.kit),
+        "command": _command(report),
+        "engine_types": bound_types(report.inputs, report.outputs, report.target),
         "changed": report.changed,
         "verification": _verification(report.verification),
         "inputs": _bindings(report.inputs),
@@ -92,6 +106,7 @@ def verify_document(report: VerifyReport) -> Document:
         "verdict": report.verdict,
         "original": report.original,
         "repaired": report.repaired,
+        "from_device": report.from_device,
         "verification": _verification(report.verification),
     }
 
@@ -241,6 +256,12 @@ def _adaptation(report: CheckReport | FixReport) -> Document | None:
         "python": library_python(adaptation, model, report.target) if report.ok else None,
         "limits": list(adaptation.limits),
     }
+
+
+def _command(report: FixReport) -> list[str] | None:
+    if report.output is None or report.adaptation is not None:
+        return None
+    return build_command(str(report.output), report.target, report.profile, report.inputs, report.has_qdq)
 
 
 def _target(target: targets.Target) -> Document:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 import click
 from rich.cells import cell_len
+
+from onnxmend.findings import Finding
 
 WIDTH, HEIGHT = 100, 45
 Style = Literal["good", "bad", "caution", "strong", "faint"]
@@ -35,6 +38,11 @@ class Page:
     def lines_left(self) -> int:
         """On one screen."""
         return HEIGHT - len(self._lines)
+
+    @contextmanager
+    def about(self, findings: Sequence[Finding]) -> Iterator[None]:
+        """Encloses what is said of one cause, for a page that can draw it."""
+        yield
 
     def gap(self) -> None:
         if self._lines and self._lines[-1]:

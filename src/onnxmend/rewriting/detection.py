@@ -86,6 +86,8 @@ def finding(work: Workspace, rule: Rule, fault: Fault, subject: object, refusal:
         remedy=(fault.remedy or rule.remedy) if fault.repairable else "",
         advice=fault.advice or rule.advice,
         refusal=refusal,
+        caused_by="" if fault.caused_by is None else origin_of(fault.caused_by).name,
+        surfaces_at="" if fault.surfaces_at is None else origin_of(fault.surfaces_at).name,
     )
 
 

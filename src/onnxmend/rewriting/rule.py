@@ -50,6 +50,10 @@ class Fault:
     """For a fault that does not block: repair it all the same where something else does."""
     subject: ir.Node | ir.Value | str | None = None
     """What is at fault. A node rule leaves this out."""
+    caused_by: ir.Node | None = None
+    """An earlier node, if the subject only shows the fault."""
+    surfaces_at: ir.Node | None = None
+    """A later node, if the fault only shows there."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,7 @@ def find(work: Workspace) -> Iterator[Fault]:
         return
     severity: Severity = "silent" if found.runs else "blocker"
     for change in found.culprits:
-        yield Fault(_message(change, found), severity, subject=change.node)
+        yield Fault(_message(change, found), severity, subject=change.node, surfaces_at=found.surfaces_at)
     for name, (_, size) in work.opened_axes.items():
         yield Fault(f"The input is fixed at a batch of {size}.", subject=name)
 

@@ -42,7 +42,10 @@ def find(work: Workspace) -> Iterator[Fault]:
             if node not in seen:
                 seen.add(node)
                 message = f"{where} it cannot run{_operands(analysis, node)}: {analysis.mismatches[node]}."
-                yield Fault(message + _cause(work.analysis, node), subject=node)
+                if (cause := _cause(work.analysis, node)) is not None:
+                    name = origin_of(cause).name
+                    message += f" The constant sizes of {cause.op_type} '{name}' may be the cause."
+                yield Fault(message, subject=node, caused_by=cause)
 
 
 def _operands(analysis: Analysis, node: ir.Node) -> str:
@@ -51,7 +54,7 @@ def _operands(analysis: Analysis, node: ir.Node) -> str:
     return f", given {' and '.join(shapes)}" if shapes else ""
 
 
-def _cause(analysis: Analysis, failing: ir.Node) -> str:
+def _cause(analysis: Analysis, failing: ir.Node) -> ir.Node | None:
     """The nearest node before it that forces constant sizes on a tensor whose own vary."""
     pending, seen = deque([failing]), {failing}
     while pending:
@@ -59,13 +62,13 @@ def _cause(analysis: Analysis, failing: ir.Node) -> str:
         sizes = op.optional(_SIZES_OPERAND[op.op_type]) if op.op_type in _SIZES_OPERAND else None
         is_forced = sizes is not None and sizes.size and sizes.varies == Varies.NEVER
         if is_forced and op.node is not failing and op.fact().static_shape is None:
-            return f" The constant sizes of {op.op_type} '{origin_of(op.node).name}' may be the cause."
+            return op.node
         producers = (value.producer() for value in op.node.inputs if value is not None)
         for producer in producers:
             if producer is not None and producer not in seen:
                 seen.add(producer)
                 pending.append(producer)
-    return ""
+    return None
 
 
 RULE = ModelRule(

@@ -69,6 +69,16 @@ class Survey:
         handed_on = {each.kind for value in read if not is_literal(value) for each in self.unfit(value)}
         return [each for kind, each in found.items() if kind == "operator" or kind not in handed_on]
 
+    def sized_by(self, node: ir.Node) -> ir.Node | None:
+        """The nearest node that takes its sizes from what this one computes."""
+        reached = [value for value in node.outputs if value in self.tensors]
+        for value in reached:
+            for reader in value.consumers():
+                if value in _shape_operands(self.work, reader):
+                    return reader
+                reached += [each for each in reader.outputs if each in self.tensors and each not in reached]
+        return None
+
     def unfit(self, value: ir.Value) -> list[Offence]:
         """Why a tensor of this type and shape cannot be a shape tensor."""
         return list(_of_tensor(self.work.analysis[value], self.work.target))
@@ -77,7 +87,9 @@ class Survey:
 def faults(work: Workspace, kind: Kind) -> Iterator[Fault]:
     survey = Survey(work)
     for node in survey.nodes:
-        yield from (replace(each.fault, subject=node) for each in survey.offences(node) if each.kind == kind)
+        for each in survey.offences(node):
+            if each.kind == kind:
+                yield replace(each.fault, subject=node, surfaces_at=survey.sized_by(node))
 
 
 def shape_inputs(work: Workspace) -> set[ir.Value]:
