@@ -122,8 +122,9 @@ def _name(place: Place) -> str:
 
 def _culprit(cause: Cause, graph: _Graph, findings: Sequence[Finding]) -> tuple[Finding, list[Place]] | None:
     """The nearest finding of the cause's own rule; else a blocker on the spot; for a symptom, behind it."""
-    own = [each for each in findings if each.rule == cause.rule]
     blockers = [each for each in findings if each.blocks]
+    own = [each for each in blockers if each.rule == cause.rule]
+    own = own or [each for each in findings if each.rule == cause.rule]
     places = graph.places(cause)
     searches = [(own, True), (own, False), (blockers, False)]
     for candidates, upstream in searches + [(blockers, True)] * page(cause.rule).is_symptom:
