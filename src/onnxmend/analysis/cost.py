@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -38,16 +39,16 @@ def cost_of(analysis: Analysis) -> Cost:
     ]
     bounded = [each for each in sizes if each[0] < math.inf]
     largest, where = max(bounded, key=lambda each: each[0], default=(0, ""))
-    operations = _operations(analysis, analysis.model.graph)
+    operations = operations_of(analysis, analysis.model.graph)
     return Cost(len(nodes), int(operations), int(largest), where, len(bounded) < len(sizes))
 
 
-def _operations(analysis: Analysis, graph: ir.Graph) -> float:
+def operations_of(analysis: Analysis, nodes: Iterable[ir.Node]) -> float:
     total = 0.0
-    for node in graph:
+    for node in nodes:
         op = analysis.operation(node)
         if bodies := subgraphs(node):
-            total += _repeats(op) * max(_operations(analysis, body) for body in bodies)
+            total += _repeats(op) * max(operations_of(analysis, body) for body in bodies)
         elif node.outputs and node.op_type not in MOVERS and op.result().varies == Varies.WITH_DATA:
             own = max([op.result().largest_size * _depth(op), *(f.largest_size for f in op.facts[:1])])
             total += own if own < math.inf else 0

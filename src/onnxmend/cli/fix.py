@@ -84,6 +84,7 @@ def _renames(context: click.Context, option: click.Parameter, values: tuple[str,
 @click.option(
     "--kit", metavar="DIR", help="Write inputs and scripts with which to try the result on the device."
 )
+@click.option("--split", is_flag=True, help="Leave what cannot be repaired to onnxruntime, with a script.")
 @jetson_options
 @options.no_builder
 @click.option(

@@ -42,6 +42,7 @@ from onnxmend.pipeline.kits import check_kit_request, write_kit
 from onnxmend.pipeline.plugins import compare_up_to_plugins, plugins_in
 from onnxmend.pipeline.releases import illustrate_original
 from onnxmend.pipeline.results import BuildEvidence, FixReport
+from onnxmend.pipeline.splitting import Splitter
 from onnxmend.precision.result import ERROR_LIMIT
 from onnxmend.progress import Progress, silent
 from onnxmend.rewriting import Wishes, Workspace
@@ -76,6 +77,7 @@ def fix(
     kit: str | os.PathLike[str] | None = None,
     fp16: bool = False,
     fp16_tolerance: float | None = None,
+    split: bool = False,
     builder: bool = True,
     verify: bool = True,
     tolerance: float | None = None,
@@ -96,6 +98,8 @@ def fix(
             "--for sets the names, and the library builds the engine: leave out --rename and --kit."
         )
     ranges = under_old_names(make_profile(shapes, min_shapes, opt_shapes, max_shapes), renames)
+    if split and (output is None or jetson is not None or fp16):
+        raise InputError("--split needs an output path, and does not go with --for or --fp16.")
     job = Job.open(model, ranges, samples, batch)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
@@ -124,6 +128,10 @@ def fix(
                 lambda adapted: replace(steps, job=adapted).run(release, replace(wishes, static=True), True)
             )
         report = replace(report, outline=outline, releases=releases)
+        if split and not report.ok:
+            report = Splitter(job, staged, scratch, verify, tolerance, progress).run(
+                report, lambda part: replace(steps, job=part).run(release, wishes, False)
+            )
         if not report.ok:
             return report
         renamed = [f"{old!r} is now named {new!r}." for old, new in renames.items()]

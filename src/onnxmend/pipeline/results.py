@@ -84,6 +84,23 @@ class Checked:
 
 
 @dataclass(frozen=True)
+class Split:
+    """What runs in onnxruntime around the engine. The rest of the report is about the engine's part."""
+
+    before: Path | None
+    after: Path | None
+    script: Path
+    nodes: tuple[int, ...]
+    """How many of the original's are before the engine, in it, and after it."""
+    engine_share: float
+    """Of the arithmetic, or of the nodes where sizes have no bound."""
+    causes: tuple[Finding, ...]
+    """What could not be repaired, and so was left to onnxruntime."""
+    engine_verification: Verification | None
+    """Of the engine's part alone. The report's own is of the script, end to end."""
+
+
+@dataclass(frozen=True)
 class FixReport:
     source: str
     target: Target
@@ -115,6 +132,9 @@ class FixReport:
     releases: tuple[CheckReport, ...] = field(default=(), repr=False)
     """With the outlines, what `illustrate` adds: the prediction for the original on every release."""
     adaptation: Adaptation | None = None
+    split: Split | None = None
+    split_refusal: str = ""
+    """Why a split that was asked for did not come about."""
 
     @property
     def ok(self) -> bool:
@@ -127,7 +147,9 @@ class FixReport:
         return self.ok and self.changed and not is_checked
 
     @property
-    def verdict(self) -> Literal["repaired", "ready", "refused"]:
+    def verdict(self) -> Literal["repaired", "ready", "split", "refused"]:
+        if self.split is not None:
+            return "split"
         return "refused" if not self.ok else "repaired" if self.changed else "ready"
 
 

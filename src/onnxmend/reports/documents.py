@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         CheckReport,
         FixReport,
         InspectReport,
+        Split,
         VerifyReport,
     )
     from onnxmend.verification.result import Verification
@@ -71,6 +72,8 @@ def fix_document(report: FixReport) -> Document:
         "command": _command(report),
         "engine_types": bound_types(report.inputs, report.outputs, report.target),
         "changed": report.changed,
+        "split": report.split and _split(report.split),
+        "split_refusal": report.split_refusal,
         "verification": _verification(report.verification),
         "inputs": _bindings(report.inputs),
         "outputs": _bindings(report.outputs),
@@ -222,6 +225,18 @@ def _cause(cause: Cause) -> Document:
         **{key: getattr(cause, key) for key in ("rule", "severity", "message", "advice", "evidence")},
         **{key: getattr(cause, key) or None for key in optional},
         "path": list(cause.path),
+    }
+
+
+def _split(split: Split) -> Document:
+    return {
+        "before": split.before and str(split.before),
+        "after": split.after and str(split.after),
+        "script": str(split.script),
+        "nodes": dict(zip(("before", "engine", "after"), split.nodes, strict=True)),
+        "engine_share": split.engine_share,
+        "causes": [_finding(each) for each in split.causes],
+        "engine_verification": _verification(split.engine_verification),
     }
 
 

@@ -9,11 +9,12 @@ from onnxmend.deployment.commands import bound_type, trimming_code
 from onnxmend.model.profile import format_shape
 from onnxmend.reports import wording
 from onnxmend.reports.causes import causes_of, show_causes
-from onnxmend.reports.deployment import show_build_command
+from onnxmend.reports.deployment import show_build_command, show_kit
 from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
 from onnxmend.reports.precision import precision_flags, show_half_precision, show_pinning_code
 from onnxmend.reports.sections import cost_sentence, evidence_sentence, show_comparison, show_target_origin
+from onnxmend.reports.split import show_split
 
 if TYPE_CHECKING:
     from onnxmend.model.bindings import Binding
@@ -34,6 +35,8 @@ def _show_refusal(page: Page, report: FixReport, verbose: bool) -> None:
     causes = wording.counted(sum(each.first.blocks for each in causes_of(report.findings)), "cause")
     verdict = f"{report.source} for {report.target.title}: {causes} left, so nothing was written."
     page.verdict("REFUSED", "bad", verdict, report.source)
+    if report.split_refusal:
+        page.say(report.split_refusal, label="Not split: ")
     show_target_origin(page, report.target)
     show_causes(page, [each for each in report.findings if verbose or each.status != "repaired"], verbose)
     page.gap()
@@ -52,11 +55,13 @@ def _show_refusal(page: Page, report: FixReport, verbose: bool) -> None:
 def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
     title, output = report.target.title, str(report.output or "the result")
     _show_doubt(page, report)
-    if report.changed:
+    if report.split is not None:
+        show_split(page, report.split, title, output)
+    elif report.changed:
         page.verdict("REPAIRED", "good", f"for {title}, and written to {output}", output)
     else:
         page.verdict("READY", "good", f"for {title} as it is, and written unchanged to {output}", output)
-    for file in map(str, report.side_files):
+    for file in map(str, () if report.split else report.side_files):
         page.say(f"Keep it with {file}", keep=[file])
     show_target_origin(page, report.target)
     show_causes(page, report.findings, verbose, lines_after=_CLOSING_LINES)
@@ -91,6 +96,8 @@ def _show_success(page: Page, report: FixReport, verbose: bool) -> None:
         flags = precision_flags(report)
         show_build_command(page, output, report.target, report.profile, report.inputs, report.has_qdq, flags)
         show_pinning_code(page, report)
+    if report.kit is not None:
+        show_kit(page, str(report.kit), report.source)
 
 
 def _show_doubt(page: Page, report: FixReport) -> None:

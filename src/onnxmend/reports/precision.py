@@ -7,9 +7,9 @@ from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from onnxmend.deployment.commands import as_argument
+from onnxmend.deployment.shell import shell_line
 from onnxmend.precision.flags import PINS_FLAG, PINS_SUFFIX, trtexec_flags
 from onnxmend.precision.result import HalfPrecision, Hazard, OutputError
-from onnxmend.reports.deployment import shell_line
 from onnxmend.reports.page import Page
 from onnxmend.reports.wording import counted
 from onnxmend.targets import Target

@@ -45,7 +45,7 @@ def compare_models(
     before = load_model(original) if original_model is None else original_model
     after = load_model(repaired) if repaired_model is None else repaired_model
     try:
-        _check_interface(before, after)
+        check_interface(before, after)
         decoder = Decoder.between(before, after)
     except BrokenContract as error:
         return Verification("failed", f"The repaired model cannot stand in for the original: {error}.")
@@ -74,17 +74,23 @@ def compare_models(
             evidence.note(f"Compared only at the shape that the repaired model fixes: {quoted(fixed)}.")
         profile = {**fixed, **profile}
         comparison = Comparison(reference, candidate, decoder, profile, tolerance, evidence)
-        for trial, is_sample in _trials(before, profile, samples, evidence):
-            progress(f"Comparing outputs: {trial.label}")
-            _attempt(trial, is_sample, comparison)
-            if evidence.failure:
-                break
+        run_trials(comparison, samples, progress)
         if not evidence.failure:
             cover_counts(comparison, progress)
         return evidence.verdict()
 
 
-def _check_interface(before: ir.Model, after: ir.Model) -> None:
+def run_trials(comparison: Comparison, samples: Sequence[Sample], progress: Progress) -> None:
+    """The samples and then generated inputs, up to the first failure."""
+    evidence = comparison.evidence
+    for trial, is_sample in _trials(comparison.original.model, comparison.profile, samples, evidence):
+        progress(f"Comparing outputs: {trial.label}")
+        _attempt(trial, is_sample, comparison)
+        if evidence.failure:
+            break
+
+
+def check_interface(before: ir.Model, after: ir.Model) -> None:
     old, new = ([given.name for given in model_inputs(model)] for model in (before, after))
     kept = output_names(after)
     for names, fault in (

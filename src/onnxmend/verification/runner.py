@@ -56,6 +56,10 @@ class Runner:
         with _explained():
             return self._worker.call(runtime.run, str(path), feed)
 
+    def run_script(self, path: Path, feed: Feed) -> Outputs | None:
+        with _explained():
+            return self._worker.call(runtime.run_script, str(path), feed)
+
     def run_variant(self, model: ir.Model, feeds: Sequence[Feed]) -> list[Outputs]:
         """Run an edited model, and leave nothing of it in memory or on the disk."""
         path = self.write(model)

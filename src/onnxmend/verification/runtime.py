@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import runpy
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import onnxruntime
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
 _sessions: dict[str, Any] = {}
+_scripts: dict[str, dict[str, Any]] = {}
 
 
 def load(path: str, threads: int = 0) -> None:
@@ -39,6 +41,16 @@ def run(path: str, feed: Mapping[str, Any]) -> dict[str, Any]:
     typed = {given.name: _cast(feed[given.name], given.type) for given in session.get_inputs()}
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, typed), strict=True))
+
+
+def run_script(path: str, feed: Mapping[str, Any]) -> dict[str, Any] | None:
+    """What the script of a split model returns, or None if it reports an overflow."""
+    if path not in _scripts:
+        _scripts[path] = runpy.run_path(path)
+    try:
+        return dict(_scripts[path]["run"](feed))
+    except OverflowError:
+        return None
 
 
 def _cast(array: Any, onnx_type: str) -> Any:
