@@ -208,7 +208,7 @@ class _Steps:
             side_file.write_text(text, encoding="utf-8", newline="\n")
 
     def _verified(self, work: Workspace) -> Verification | None:
-        if not (self.verify and work.changed):
+        if not self.verify:
             return None
         compare = functools.partial(
             compare_models,
@@ -219,6 +219,9 @@ class _Steps:
         )
         files = self.job.on_disk(self.scratch), self.staged.path
         result = compare(*files, original_model=self.job.model, repaired_model=work.model)
+        if not work.changed:
+            # A copy needs no proof. A pass still shows that the model runs over the range.
+            return result if result.status == "passed" else None
         if result.status == "not-run" and plugins_in(work):
             return compare_up_to_plugins(work, files, self.scratch, compare)
         return result

@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxmend.model.profile import Profile, Shape
 from onnxmend.verification.batching import Itemwise, Parts
+from onnxmend.verification.decisions import makes_decisions, run_from_same_scores
 from onnxmend.verification.divergence import first_divergence
 from onnxmend.verification.evidence import Evidence
 from onnxmend.verification.interface import Feed, model_inputs, shapes_of
@@ -126,7 +127,21 @@ class Comparison:
         if any(check.mismatched for check in checks) and rounds_activations(self.original.model):
             # Where the ties cannot be measured, the strict result stands.
             with contextlib.suppress(CannotRun):
-                return self._check_ties(feed, want, got, checks)
+                checks = self._check_ties(feed, want, got, checks)
+        if not all(check.ok for check in checks) and makes_decisions(self.original.model):
+            with contextlib.suppress(CannotRun):
+                checks = self._check_decisions(feed, want, checks)
+        return checks
+
+    def _check_decisions(self, feed: Feed, want: Outputs, strict: list[OutputCheck]) -> list[OutputCheck]:
+        again = run_from_same_scores(self.original, self.repaired, feed, self.tolerance)
+        checks = strict if again is None else self.check_all(want, again)
+        if not all(check.ok for check in checks):
+            return strict
+        self.evidence.note(
+            "In some runs, rounding made nearly equal scores change places. There the scores were "
+            "compared first, and the results then from the original's scores."
+        )
         return checks
 
     def _check_ties(

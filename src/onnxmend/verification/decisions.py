@@ -1,0 +1,81 @@
+"""Tell near-tied decisions from faults.
+
+Two correct models round differently, so two scores that are nearly equal may change places, and all
+that follows a TopK or a suppression then differs. The repaired model is therefore restarted from the
+original's values just before each decision. It passes only if it arrives at each of those values within
+the tolerance, and goes on from them to the original's outputs.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxmend.analysis import analyse
+from onnxmend.model.graphs import dependencies, walk
+from onnxmend.verification.gates import twin_of
+from onnxmend.verification.inner import VALUES_PER_PASS, cut, fetch, inner_tensors, total_sizes
+from onnxmend.verification.interface import Array, Feed
+from onnxmend.verification.runner import Outputs
+from onnxmend.verification.subject import Subject
+from onnxmend.verification.tolerance import check_arrays
+
+_DECIDES = frozenset({"ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK"})
+# Their results are floats that jump, so the values to compare lie before them.
+_STEPS = frozenset({"Cast", "Ceil", "Clip", "Floor", "Round"})
+
+
+def makes_decisions(model: ir.Model) -> bool:
+    return any(node.op_type in _DECIDES for node in walk(model.graph))
+
+
+def run_from_same_scores(
+    original: Subject, repaired: Subject, feed: Feed, tolerance: float | None
+) -> Outputs | None:
+    """The repaired model's outputs after the restart; None if it misses a value that it restarts from."""
+    twins = _scores(original.model, set(inner_tensors(repaired.model)))
+    if not twins or sum(total_sizes([repaired], list(twins), feed).values()) > VALUES_PER_PASS:
+        return None
+    ours, theirs = fetch(original, list(twins.values()), feed), fetch(repaired, list(twins), feed)
+    wanted = {twin: ours[name] for twin, name in twins.items() if _fits(ours[name], theirs[twin])}
+    starts = {twin: np.array(theirs[twin]) for twin in wanted}
+    for twin, values in wanted.items():
+        starts[twin][_corner(values)] = values
+    candidate, restart = cut(repaired, starts)
+    got = repaired.runner.run_variant(candidate, [feed | restart])[0]
+    arrives = all(
+        _fits(values, got[twin]) and check_arrays(twin, values, got[twin][_corner(values)], tolerance).ok
+        for twin, values in wanted.items()
+    )
+    return got if arrives else None
+
+
+def _scores(model: ir.Model, in_repair: set[str]) -> dict[str, str]:
+    """The nearest float tensors before each decision that both models have: the repair's names to ours."""
+    analysis, inner = analyse(model), inner_tensors(model)
+    deciding = [node for node in model.graph if any(each.op_type in _DECIDES for each in walk([node]))]
+    pending = [value for node in deciding for value in dependencies(node)]
+    seen: set[ir.Value] = set()
+    twins = {}
+    while pending:
+        value = pending.pop()
+        node, dtype = value.producer(), analysis[value].dtype
+        if value in seen or node is None or node.op_type in ("Constant", "Shape", "Size"):
+            continue
+        seen.add(value)
+        is_score = dtype is not None and dtype.is_floating_point() and node.op_type not in _STEPS
+        if is_score and value.name in inner and (twin := twin_of(value, in_repair)):
+            twins[twin] = value.name or ""
+        else:
+            pending += dependencies(node)
+    return twins
+
+
+def _fits(values: Array, room: Array) -> bool:
+    """Whether the repair's tensor can be the original's, perhaps with padding after it."""
+    alike = values.dtype == room.dtype and values.ndim == room.ndim
+    return alike and all(a <= b for a, b in zip(values.shape, room.shape, strict=True))
+
+
+def _corner(values: Array) -> tuple[slice, ...]:
+    return tuple(map(slice, values.shape))
