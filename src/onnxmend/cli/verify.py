@@ -19,11 +19,12 @@ from onnxmend.reports.verify import show_verify
 @options.shapes
 @options.batch
 @options.samples
+@click.option("--built-from", metavar="MODEL", help="With a file of trtexec's outputs: the engine's model.")
 @options.tolerance
 @options.as_json
 @options.verbose
 def command(original: str, repaired: str, as_json: bool, verbose: bool, **keywords: Any) -> int:
-    """Compare two models in onnxruntime."""
+    """Compare a model with its repair, or with a kit's or trtexec's outputs."""
     with progress_line() as progress:
         from onnxmend import verify
 

@@ -68,6 +68,10 @@ def bound_type(binding: Binding, target: Target, is_input: bool) -> str:
     return "float32" if is_widened or binding.dtype == "float64" else binding.dtype
 
 
+def bound_types(inputs: Sequence[Binding], outputs: Sequence[Binding], target: Target) -> dict[str, str]:
+    return {each.name: bound_type(each, target, each in inputs) for each in (*inputs, *outputs)}
+
+
 def trtexec_can_name(name: str) -> bool:
     """It splits its lists at every comma and drops every single quote, and neither can be escaped."""
     return not {",", "'"} & set(name)

@@ -17,6 +17,7 @@ from onnxmend.model.batch import BatchSizes, opened_axes, with_batch
 from onnxmend.model.bindings import apply_profile, complete_profile, pinned_axes
 from onnxmend.model.load import ModelSource, load_model, load_packed
 from onnxmend.model.profile import Profile
+from onnxmend.model.renaming import Renames, rename_bindings
 from onnxmend.model.save import write_model
 from onnxmend.rewriting import Wishes, Workspace
 from onnxmend.targets import Target
@@ -52,6 +53,18 @@ class Job:
     def narrowed(self, ranges: Profile, samples: Sequence[SampleSource]) -> Job:
         profile = complete_profile(self.model, ranges)
         return replace(self, profile=profile, samples=load_samples(samples, self.model, profile))
+
+    def rename(self, renames: Renames) -> None:
+        """From here on the original, its ranges and its samples go by the new names."""
+        if not renames:
+            return
+        rename_bindings(self.model, renames)
+        self.profile = {renames.get(name, name): span for name, span in self.profile.items()}
+        self.samples = [
+            replace(each, feed={renames.get(name, name): array for name, array in each.feed.items()})
+            for each in self.samples
+        ]
+        self.file = None
 
     def on_disk(self, scratch: Path, name: str = "original.onnx") -> Path:
         if self.file is None:

@@ -6,9 +6,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnxmend.deployment.comparison import compare_with_device
 from onnxmend.model.batch import BatchSizes, with_batch
 from onnxmend.model.load import ModelSource
 from onnxmend.model.profile import Shapes, make_profile
+from onnxmend.model.renaming import renames_between, under_old_names
+from onnxmend.pipeline.device import device_results
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.results import VerifyReport
 from onnxmend.progress import Progress, silent
@@ -26,17 +29,35 @@ def verify(
     max_shapes: Shapes | None = None,
     batch: BatchSizes | None = None,
     samples: Sequence[SampleSource] = (),
+    built_from: ModelSource | None = None,
     tolerance: float | None = None,
     progress: Progress = silent,
 ) -> VerifyReport:
-    """Compare in onnxruntime. Without shapes, the ranges are those that `fix` recorded in `repaired`."""
-    after = Job.open(repaired, {})
+    """Compare in onnxruntime. Without shapes, the ranges are those that `fix` recorded in `repaired`.
+
+    `repaired` may also be a kit that has been run, or a file from `trtexec --exportOutput`. Such a file
+    needs its inputs as the one sample, and `built_from` unless the engine was built from the original.
+    """
+    device = device_results(repaired, original, built_from)
+    after = Job.open(repaired if device is None else device.model, {})
     before = Job.open(original, {})
     known = {value.name for value in before.model.graph.inputs}
-    recorded = {name: span for name, span in after.profile.items() if name in known}
-    ranges = recorded | make_profile(shapes, min_shapes, opt_shapes, max_shapes)
+    renames = renames_between(before.model, after.model)
+    recorded = {old: span for old in known if old and (span := after.profile.get(renames.get(old, old)))}
+    ranges = recorded | under_old_names(make_profile(shapes, min_shapes, opt_shapes, max_shapes), renames)
     before = before.narrowed(ranges if batch is None else with_batch(before.model, ranges, batch), samples)
+    before.rename(renames)
     with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch:
+        if device is not None:
+            verification = compare_with_device(
+                (before.on_disk(Path(scratch)), before.model),
+                (after.on_disk(Path(scratch), "repaired.onnx"), after.model),
+                device.recordings(before, after),
+                before.profile,
+                device.tolerance if tolerance is None else tolerance,
+                progress,
+            )
+            return VerifyReport(before.label, str(device.path), verification, from_device=True)
         verification = compare_models(
             before.on_disk(Path(scratch)),
             after.on_disk(Path(scratch), "repaired.onnx"),

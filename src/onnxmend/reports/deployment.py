@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from onnxmend.deployment.commands import build_command, trtexec_can_name
+from onnxmend.deployment.commands import as_argument, build_command, trtexec_can_name
 from onnxmend.deployment.shell import shell_line
 from onnxmend.model.profile import Profile
 from onnxmend.reports.page import Page
@@ -36,6 +36,13 @@ def show_build_command(
         _show_shape_caveats(page, inputs)
     if target.declared_plugins and not target.is_rtx:
         page.say(f"Add --plugins=LIBRARY for {listed(sorted(target.declared_plugins))}.", indent=2)
+
+
+def show_kit(page: Page, kit: str, original: str) -> None:
+    page.heading("To check the engine, copy the kit to that machine and run:")
+    page.code([shell_line(["sh", as_argument(f"{kit}/run.sh")])])
+    page.heading("Then copy it back, and run:")
+    page.code([shell_line(["onnxmend", "verify", as_argument(original), as_argument(kit)])])
 
 
 def _show_shape_caveats(page: Page, inputs: Sequence[Binding]) -> None:

@@ -21,7 +21,9 @@ _VERDICTS: dict[str, tuple[str, Style]] = {
 def show_verify(page: Page, report: VerifyReport, verbose: bool = False) -> None:
     page.verdict(*_VERDICTS[report.verdict], report.verification.reason)
     page.gap()
-    page.table([("Original:", report.original), ("Repaired:", report.repaired)])
+    other = "Device:" if report.from_device else "Repaired:"
+    page.table([("Original:", report.original), (other, report.repaired)])
     show_comparison(page, report.verification, verbose)
-    page.gap()
-    page.say(NO_ENGINE_RUN)
+    if not report.from_device:
+        page.gap()
+        page.say(NO_ENGINE_RUN)
