@@ -130,6 +130,8 @@ class Cutter:
         fact = self.analysis[value]
         if fact.kind == "tensor" and fact.dtype is not None:
             copy.type = ir.TensorType(fact.dtype)
+        elif fact.kind == "sequence" and fact.dtype is not None:
+            copy.type = ir.SequenceType(ir.TensorType(fact.dtype))
         if fact.kind == "tensor" and fact.shape is not None:
             copy.shape = ir.Shape([dim if isinstance(dim, int) else self._name(dim) for dim in fact.shape])
 

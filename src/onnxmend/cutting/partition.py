@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -91,13 +92,17 @@ class _Graph:
         def fits(up: int, down: int, early: int) -> bool:
             return not (up & ~early or down & early)
 
+        @functools.cache
         def weight(early: int) -> float:
             return sum(total for key, total in groups.items() if fits(*key, early))
 
         choices = [up for up, _ in sorted(groups, key=lambda key: -groups[key])[:_MOST_CHOICES]]
-        early = max([0, *choices], key=weight)
-        while (wider := max([early, *(early | each for each in choices)], key=weight)) != early:
-            early = wider
+
+        def climbed(early: int) -> int:
+            wider = max([early, *(early | each for each in choices)], key=weight)
+            return early if wider == early else climbed(wider)
+
+        early = max(map(climbed, [0, *choices]), key=weight)
         before = {node for node in self._nodes if below[node] & early}
         return before, {n for n in self._nodes if n not in own and fits(above[n], below[n], early)}
 

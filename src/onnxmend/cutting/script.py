@@ -102,4 +102,4 @@ def chain_script(
 
 
 def _types(values: list[ir.Value]) -> dict[str | None, str | None]:
-    return {value.name: value.dtype and value.dtype.numpy().name for value in values}
+    return {value.name: None if value.dtype is None else value.dtype.numpy().name for value in values}

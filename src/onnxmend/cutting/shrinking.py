@@ -82,7 +82,7 @@ class _Search:
             needed = [v for v in node.inputs if v is not None and not self._cutter.can_sever(v)]
             for body in subgraphs(node):
                 pending += [inner for inner in body if inner in wanted]
-                needed += body.outputs
+                needed.extend(body.outputs)
             pending += [maker for value in needed if (maker := value.producer()) and maker in inside]
         return frozenset(kept)
 

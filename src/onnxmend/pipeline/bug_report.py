@@ -65,7 +65,7 @@ def bug_report(report: ReduceReport, part: Part, file: str) -> str:
     assert symptom is not None
     if builder is None:
         title = f"{report.target.title}: {symptom.rule}"
-        basis = f"This is a prediction by onnxmend's rule `{symptom.rule}`. No builder was asked."
+        basis = f"This is a prediction by onnxmend's rule `{symptom.rule}`, and not a builder's error."
     else:
         title = f"{builder.name} {builder.version} does not build this model"
         basis = "The builder gave this error for the attached model."

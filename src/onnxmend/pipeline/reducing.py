@@ -147,7 +147,7 @@ def _reduced(
     part = replace(part, model=load_model(serialize_model(part.model)))
     if (symptom := case.seen_in(part, aliases)) is None:
         cause = "depends on weights or names that --anonymise replaces" if anonymise else "does not repeat"
-        return replace(report, refusal=f"The fault {cause}."), part
+        return replace(report, refusal=f"The fault {cause}.", kept_constants=()), part
     operators = tuple(node.op_type for node in walk(part.model.graph))
     return replace(report, symptom=symptom, operators=operators, profile=part.profile), part
 

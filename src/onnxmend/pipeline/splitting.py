@@ -111,7 +111,7 @@ class Splitter:
     def _chained(self, report: FixReport, parts: Partition, causes: tuple[Finding, ...]) -> FixReport:
         job, staged = self.job, self.staged
         before, after = self._written(parts.before, "before"), self._written(parts.after, "after")
-        files = (before and before.name, staged.path.name, after and after.name)
+        files = (before.name if before else None, staged.path.name, after.name if after else None)
         # A name that Python can import.
         script = staged.folder / ("run_" + re.sub(r"\W", "_", staged.path.stem) + ".py")
         text = chain_script(files, job.model, parts.engine.model, load_model(staged.path))
