@@ -54,9 +54,8 @@ class Halver:
             single = Subject(runner, self.file, work.model)
             values = [*work.model.graph.inputs, *(x for node in work.model.graph for x in node.outputs)]
             names = {x.name or "" for x in floats(work, values) if work.analysis[x].tensor is None}
-            seen, runs = observe(
-                single, names, generate_feeds(work.model, self.job.profile, self.job.samples)
-            )
+            feeds = generate_feeds(work.model, self.job.profile, self.job.samples)
+            seen, runs = observe(single, names, feeds, len(self.job.samples))
             hazards = find_hazards(work, seen)
             half = HalfPrecision(False, (), tuple(run.label for run in runs), self.limit, self.verify)
             if work.target.has("trtexec-precision-flags"):

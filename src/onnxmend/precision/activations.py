@@ -31,9 +31,12 @@ class Extent:
 
 
 def observe(
-    subject: Subject, names: Collection[str], runs: Sequence[Sample]
+    subject: Subject, names: Collection[str], runs: Sequence[Sample], samples: int
 ) -> tuple[dict[str, Extent], list[Sample]]:
-    """The extents of these float32 tensors of the main graph, and the runs that the model could make."""
+    """The extents of these float32 tensors of the main graph, and the runs that showed them.
+
+    The first `samples` runs are the user's. Beside those, a generated input that breaks even FP32 is ignored.
+    """
     model = subject.copy()
     tensors = {value.name or "": value for value in model.graph.inputs} | inner_tensors(model)
     watched = [name for name in tensors if name in names]
@@ -45,10 +48,12 @@ def observe(
     path = subject.runner.write(model)
     seen: list[Outputs] = []
     made = []
-    for run in runs if watched else ():
+    for number, run in enumerate(runs if watched else ()):
         with contextlib.suppress(CannotRun):
-            seen.append(subject.runner.run(path, run.feed))
-            made.append(run)
+            outputs = subject.runner.run(path, run.feed)
+            if not 0 < samples <= number or all(_largest([outputs], name) < math.inf for name in outputs):
+                seen.append(outputs)
+                made.append(run)
     extents = {
         name: Extent(_largest(seen, _peak(name)), _largest(seen, _fraction(name)) == 0) for name in watched
     }

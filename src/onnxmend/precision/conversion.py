@@ -26,7 +26,7 @@ def choose(work: Workspace, hazards: Collection[ir.Node]) -> list[ir.Node]:
     graph = work.model.graph
     leads_to_product: set[ir.Node | None] = set()
     for node in reversed(graph):
-        if node.op_type in PRODUCTS or node in leads_to_product:
+        if (node.op_type in PRODUCTS and node not in hazards) or node in leads_to_product:
             leads_to_product.add(node)
             leads_to_product.update(value.producer() for value in floats(work, node.inputs))
     chosen: dict[ir.Node | None, None] = {}

@@ -121,6 +121,8 @@ class _Search:
 
 
 def _exact_operands(node: ir.Node) -> list[ir.Value | None]:
+    if rule_behind(node) and origin_of(node).op_type in ("NonMaxSuppression", "GridSample", "RoiAlign"):
+        return list(node.inputs)
     if node.op_type == "Cast" and ir.DataType(node.attributes["to"].as_int()).is_integer():
         return list(node.inputs)
     wanted = operators.EXACT_OPERANDS.get(node.op_type, ())
