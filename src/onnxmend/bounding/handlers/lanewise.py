@@ -12,11 +12,22 @@ from onnxmend.bounding.step import Step, Unhandled, handles
 from onnxmend.lowerings.positions import positions
 from onnxmend.rewriting import Emitter, Size, Tensor
 
+# Their later operands hold positions or lengths, which must be in range even in the padding.
+_READS_POSITIONS = frozenset(
+    {"Attention", "GRU", "GridSample", "LSTM", "MaxRoiPool", "RNN", "ReverseSequence", "RotaryEmbedding"}
+)
+
 
 def lanewise(step: Step, operands: Sequence[Padded | None] | None = None) -> list[Padded]:
     """The node as it is, on operands whose rooms agree. Every padded axis must be in a lane."""
-    aligned, lengths = aligned_lanes(step, operands, lanes_of(step))
-    return [padded(x, lengths) for x in step.again(data_of(aligned))]
+    lanes = lanes_of(step)
+    aligned, lengths = aligned_lanes(step, operands, lanes)
+    if step.op_type in _READS_POSITIONS:
+        aligned[1:] = [None if each is None else each.filled(0) for each in aligned[1:]]
+    return [
+        padded(x, {lane.axis_of(index): lengths[lane.axis] for lane in lanes if lane.axis in lengths})
+        for index, x in enumerate(step.again(data_of(aligned)))
+    ]
 
 
 def aligned_lanes(
