@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxmend.deployment.exports import FINEST_TOLERANCE
+from onnxmend.deployment.reordering import in_original_order
 from onnxmend.model.profile import Profile
 from onnxmend.progress import Progress
 from onnxmend.verification.compare import check_interface
@@ -17,13 +18,14 @@ from onnxmend.verification.evidence import Evidence
 from onnxmend.verification.feeds import Sample
 from onnxmend.verification.interface import Feed, model_inputs, output_names
 from onnxmend.verification.outputs import BrokenContract, Decoder
-from onnxmend.verification.result import Skipped, Verification
+from onnxmend.verification.result import OutputCheck, Skipped, Verification
 from onnxmend.verification.runner import CannotRun, Outputs, start_runner
 from onnxmend.verification.subject import Subject
+from onnxmend.verification.tolerance import check_arrays
 
 _ON_DIFFERENCES = (
     "If verify passes on the two models, the difference arose in the engine: lower precision moves values "
-    "(see --tolerance), and results with nearly equal scores may change places."
+    "(see --tolerance), and a score that is close to a threshold may fall on its other side."
 )
 
 
@@ -41,6 +43,25 @@ class _Engine(Subject):
 
     def run(self, feed: Feed) -> Outputs:
         return self.outputs
+
+
+class _DeviceComparison(Comparison):
+    def _check_decisions(self, feed: Feed, want: Outputs, strict: list[OutputCheck]) -> list[OutputCheck]:
+        """Running the engine's model again in onnxruntime would show nothing about what the device gave."""
+        got = self.repaired.run(feed)
+        try:
+            pairs = {name: self.decoder.pair(name, want[name], got) for name in self.evidence.outputs}
+        except BrokenContract:
+            return strict
+        moved = in_original_order(pairs, self.tolerance)
+        checks = [
+            check_arrays(name, expected, moved.get(name, found), self.tolerance)
+            for name, (expected, found) in pairs.items()
+        ]
+        if not all(check.ok for check in checks):
+            return strict
+        self.evidence.note("Results with nearly equal scores changed places, and were matched by value.")
+        return checks
 
 
 def compare_with_device(
@@ -66,7 +87,7 @@ def compare_with_device(
         except CannotRun as error:
             return Verification("not-run", f"onnxruntime cannot load the original: {error}.")
         tolerance = None if tolerance is None else max(tolerance, FINEST_TOLERANCE)
-        comparison = Comparison(reference, engine, decoder, profile, tolerance, evidence)
+        comparison = _DeviceComparison(reference, engine, decoder, profile, tolerance, evidence)
         for each in recordings:
             if isinstance(each, Skipped):
                 evidence.skipped.append(each)

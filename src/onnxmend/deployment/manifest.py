@@ -42,6 +42,8 @@ class KitRun:
 class Manifest:
     target: str
     model: str
+    cut_at: tuple[str, ...]
+    """The tensors of the original that `--outputs` kept."""
     tolerance: float | None
     """For an engine that is built in a lower precision."""
     runs: tuple[KitRun, ...]
@@ -77,7 +79,12 @@ class Manifest:
             )
             tolerance = None if fields["tolerance"] is None else float(fields["tolerance"])
             return Manifest(
-                str(fields["target"]), _inside(fields["model"]), tolerance, runs, dict(fields["files"])
+                str(fields["target"]),
+                _inside(fields["model"]),
+                tuple(map(str, fields["cut_at"])),
+                tolerance,
+                runs,
+                dict(fields["files"]),
             )
         except FileNotFoundError as error:
             raise InputError(f"{str(folder)!r} is no kit: it has no {MANIFEST}.") from error

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from onnxmend.deployment.manifest import KitRun
+from onnxmend.deployment.shell import posix_word
 from onnxmend.model.bindings import Binding
 from onnxmend.model.profile import Shape, format_shapes
 from onnxmend.targets import Target
@@ -53,9 +53,9 @@ def script(
     return _TEMPLATE.format(
         title=target.title,
         program=program,
-        results=shlex.join(result for _, result in steps),
+        results=_line(result for _, result in steps),
         steps="\n\n".join(
-            f'"$trtexec" {shlex.join(words)} "$@"\nrequire {shlex.quote(result)}' for words, result in steps
+            f'"$trtexec" {_line(words)} "$@"\nrequire {posix_word(result)}' for words, result in steps
         ),
     )
 
@@ -74,6 +74,10 @@ def feeding_flags(
     ]
     flags = {"--shapes": format_shapes(shapes), "--loadInputs": ",".join(files)}
     return [f"{flag}={text}" for flag, text in flags.items() if text]
+
+
+def _line(words: Iterable[str]) -> str:
+    return " ".join(map(posix_word, words))
 
 
 def _spelt(name: str, target: Target) -> str:

@@ -26,7 +26,7 @@ def rename_bindings(model: ir.Model, renames: Renames) -> None:
     _check(renames, binding_names(model))
     bindings = {*runtime_inputs(model), *model.graph.outputs}
     values = dict.fromkeys([*bindings, *(value for graph in model.graphs() for value in values_of(graph))])
-    wanted = {value: renames[value.name] for value in bindings if value.name in renames}
+    wanted = {value: new for value in bindings if (new := renames.get(value.name or ""))}
     taken = {value.name for value in values} | set(renames.values())
     for value in values:
         if value in wanted or value.name in renames.values():

@@ -26,6 +26,7 @@ class Export:
 
     path: Path
     model: ModelSource
+    cut_at = ()
     tolerance = None
 
     def recordings(self, original: Job, built: Job) -> Iterator[Recording | Skipped]:
@@ -44,6 +45,10 @@ class Kit:
     @property
     def model(self) -> Path:
         return self.manifest.unchanged(self.folder, self.manifest.model)
+
+    @property
+    def cut_at(self) -> tuple[str, ...]:
+        return self.manifest.cut_at
 
     @property
     def tolerance(self) -> float | None:

@@ -25,7 +25,7 @@ from onnxmend.findings import Finding
 from onnxmend.jetson.request import JetsonInference
 from onnxmend.lowerings import has_lowering
 from onnxmend.model.batch import BatchSizes
-from onnxmend.model.bindings import describe_bindings, keep_outputs, record_profile
+from onnxmend.model.bindings import describe_bindings, record_profile
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.load import ModelSource, source_files
 from onnxmend.model.metadata import OVERFLOW_KEY, PADDED_OUTPUTS_KEY
@@ -98,8 +98,10 @@ def fix(
             "--for sets the names, and the library builds the engine: leave out --rename and --kit."
         )
     ranges = under_old_names(make_profile(shapes, min_shapes, opt_shapes, max_shapes), renames)
-    if split and (output is None or jetson is not None or fp16):
-        raise InputError("--split needs an output path, and does not go with --for or --fp16.")
+    if split and (output is None or jetson is not None or fp16 or kit is not None):
+        raise InputError("--split needs an output path, and does not go with --for, --fp16 or --kit.")
+    if split and (renames or kit is not None):
+        raise InputError("--split does not go with --rename or --kit.")
     job = Job.open(model, ranges, samples, batch)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
@@ -114,7 +116,7 @@ def fix(
             stack.enter_context(staged_kit)
         staged = stack.enter_context(StagedOutput(destination, (*source_files(job.model), *sample_files)))
         if outputs:
-            _cut(job, outputs, release)
+            job.cut(outputs, release)
         present = {old: renames[old] for old in binding_names(job.model) if old in renames}
         job.rename(present)
         steps = _Steps(job, staged, scratch, builder, verify, tolerance, time_limit, progress)
@@ -246,15 +248,6 @@ def _checked_fp16(fp16: bool, tolerance: float | None, jetson: JetsonInference |
     if fp16 and jetson is not None:
         raise InputError("--fp16 does not go with --for: jetson-inference builds its own engine in FP16.")
     return None if not fp16 else ERROR_LIMIT if tolerance is None else tolerance
-
-
-def _cut(job: Job, outputs: Sequence[str], target: Target) -> None:
-    """From here on the original is the part of it that the user wants."""
-    keep_outputs(job.model, outputs)
-    redeclare(Workspace(job.model, target))
-    if untyped := [value.name for value in job.model.graph.outputs if value.type is None]:
-        raise InputError(f"--outputs names '{untyped[0]}', whose type cannot be told.")
-    job.file = None
 
 
 def _can_retry(evidence: BuildEvidence, work: Workspace) -> bool:

@@ -11,15 +11,17 @@ import onnx
 import onnx_ir as ir
 
 from onnxmend.analysis.inputs import misleading_names
+from onnxmend.errors import InputError
 from onnxmend.folding import inline_functions
 from onnxmend.model.archive import Archive, read_archive
 from onnxmend.model.batch import BatchSizes, opened_axes, with_batch
-from onnxmend.model.bindings import apply_profile, complete_profile, pinned_axes
+from onnxmend.model.bindings import apply_profile, complete_profile, keep_outputs, pinned_axes
 from onnxmend.model.load import ModelSource, load_model, load_packed
 from onnxmend.model.profile import Profile
 from onnxmend.model.renaming import Renames, rename_bindings
 from onnxmend.model.save import write_model
 from onnxmend.rewriting import Wishes, Workspace
+from onnxmend.rewriting.declarations import redeclare
 from onnxmend.targets import Target
 from onnxmend.verification.feeds import Sample
 from onnxmend.verification.samples import SampleSource, load_samples
@@ -35,6 +37,7 @@ class Job:
     """A file that holds `model`, if there is one yet."""
     archive: Archive | None = None
     """The zip that the model came in."""
+    cut_at: tuple[str, ...] = ()
 
     @staticmethod
     def open(
@@ -53,6 +56,14 @@ class Job:
     def narrowed(self, ranges: Profile, samples: Sequence[SampleSource]) -> Job:
         profile = complete_profile(self.model, ranges)
         return replace(self, profile=profile, samples=load_samples(samples, self.model, profile))
+
+    def cut(self, outputs: Sequence[str], target: Target) -> None:
+        """From here on the original is the part of it that the user wants."""
+        keep_outputs(self.model, outputs)
+        redeclare(Workspace(self.model, target))
+        if untyped := [value.name for value in self.model.graph.outputs if value.type is None]:
+            raise InputError(f"--outputs names '{untyped[0]}', whose type cannot be told.")
+        self.file, self.cut_at = None, tuple(outputs)
 
     def rename(self, renames: Renames) -> None:
         """From here on the original, its ranges and its samples go by the new names."""

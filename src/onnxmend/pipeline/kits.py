@@ -25,10 +25,10 @@ from onnxmend.errors import InputError
 from onnxmend.model.save import StagedOutput
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.results import FixReport
+from onnxmend.precision.flags import trtexec_flags
 from onnxmend.targets import Target
 from onnxmend.verification.feeds import Sample
 from onnxmend.verification.interface import Array
-from onnxmend.verification.tolerance import RELATIVE_IN_HALF_PRECISION
 
 _RAW_TYPES = frozenset({"bool", "int8", "uint8", "int32", "int64", "float16", "float32"})
 
@@ -50,7 +50,7 @@ def write_kit(kit: StagedKit, report: FixReport, job: Job, staged: StagedOutput)
     if not samples:
         raise InputError("No generated input suits this model, so the kit needs a real one: give --sample.")
     try:
-        _write(kit.path, report, samples, len(job.samples), staged)
+        _write(kit.path, report, samples, job, staged)
         kit.check()
     except OSError as error:
         raise kit.cannot_write(error) from error
@@ -68,7 +68,7 @@ def _check_bindings(report: FixReport) -> None:
 
 
 def _write(
-    folder: Path, report: FixReport, samples: Sequence[Sample], real: int, staged: StagedOutput
+    folder: Path, report: FixReport, samples: Sequence[Sample], job: Job, staged: StagedOutput
 ) -> None:
     for name in ("model", "inputs"):
         (folder / name).mkdir()
@@ -85,11 +85,12 @@ def _write(
             array = _as_bound(sample, each.name, types[each.name])
             files.append(InputFile(each.name, f"inputs/{number}-{index}.bin", array.dtype.name, array.shape))
             (folder / files[-1].file).write_bytes(array.tobytes())
-        run = KitRun(sample.label, number < real, tuple(files), f"outputs/{number}.json")
+        run = KitRun(sample.label, number < len(job.samples), tuple(files), f"outputs/{number}.json")
         values = {each.name: tuple(sample.feed[each.name].ravel().tolist()) for each in inputs if each.values}
         runs.append((run, feeding_flags(run, inputs, values, target)))
 
     build, engine = build_command(model, target, report.profile, inputs, report.has_qdq), engine_path(model)
+    build += trtexec_flags(report.fp16, target)
     trimming = trimming_code(report.padded_outputs, report.overflow_output)
     programs = {
         "run.sh": script(build, engine, runs, target),
@@ -100,8 +101,8 @@ def _write(
         (folder / name).chmod(0o755)
     written = sorted(filter(Path.is_file, folder.rglob("*")))
     digests = {file.relative_to(folder).as_posix(): digest(file) for file in written}
-    tolerance = RELATIVE_IN_HALF_PRECISION if "--fp16" in build else None
-    Manifest(target.name, model, tolerance, tuple(run for run, _ in runs), digests).write(folder)
+    tolerance = report.fp16.limit if report.fp16 and (report.fp16.converted or "--fp16" in build) else None
+    Manifest(target.name, model, job.cut_at, tolerance, tuple(run for run, _ in runs), digests).write(folder)
 
 
 def _as_bound(sample: Sample, name: str, dtype: str) -> Array:

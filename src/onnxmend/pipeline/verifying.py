@@ -15,6 +15,7 @@ from onnxmend.pipeline.device import device_results
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.results import VerifyReport
 from onnxmend.progress import Progress, silent
+from onnxmend.targets import resolve_target
 from onnxmend.verification.compare import compare_models
 from onnxmend.verification.samples import SampleSource
 
@@ -41,6 +42,8 @@ def verify(
     device = device_results(repaired, original, built_from)
     after = Job.open(repaired if device is None else device.model, {})
     before = Job.open(original, {})
+    if device is not None and device.cut_at:
+        before.cut(device.cut_at, resolve_target(None))
     known = {value.name for value in before.model.graph.inputs}
     renames = renames_between(before.model, after.model)
     recorded = {old: span for old in known if old and (span := after.profile.get(renames.get(old, old)))}

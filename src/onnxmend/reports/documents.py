@@ -10,6 +10,7 @@ from onnxmend import targets
 from onnxmend.deployment.commands import bound_types, build_command
 from onnxmend.findings import Finding
 from onnxmend.model.profile import Profile
+from onnxmend.precision.flags import trtexec_flags
 from onnxmend.reports.jetson import library_command, library_python
 from onnxmend.reports.precision import half_precision_document
 
@@ -276,7 +277,8 @@ def _adaptation(report: CheckReport | FixReport) -> Document | None:
 def _command(report: FixReport) -> list[str] | None:
     if report.output is None or report.adaptation is not None:
         return None
-    return build_command(str(report.output), report.target, report.profile, report.inputs, report.has_qdq)
+    words = build_command(str(report.output), report.target, report.profile, report.inputs, report.has_qdq)
+    return words + trtexec_flags(report.fp16, report.target)
 
 
 def _target(target: targets.Target) -> Document:
