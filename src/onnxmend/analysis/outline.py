@@ -54,8 +54,7 @@ def outline_of(analysis: Analysis) -> Outline:
     graph = analysis.model.graph
     builder.add_graph(graph, "")
     for value in graph.outputs:
-        builder.add(Vertex("output", value.name or "", "output", []), [value], [])
-        builder.outline.vertices[-1].results.append(_described(analysis[value]))
+        builder.add(Vertex("output", value.name or "", "output", [_described(analysis[value])]), [value], [])
     return builder.outline
 
 
@@ -75,7 +74,7 @@ class _Builder:
             read = [value for value in node.inputs if value is not None]
             for inner in subgraphs(node):
                 self.add_graph(inner, node.op_type)
-                read += inner.outputs
+                read.extend(inner.outputs)
             origin, rule = origin_of(node).name, rule_behind(node)
             self.outline.nodes.setdefault(origin, len(self.outline.vertices))
             vertex = Vertex("node", origin, node.op_type, [], owner=owner, origin=origin, rule=rule)
@@ -125,4 +124,4 @@ def _size(dim: dims.Dim) -> str:
     text = str(dims.spelt(dim))
     if len(text) > _LONGEST_DIM:
         text = dims.spelt_as_range(dim)
-    return f"({text})" if " " in text or ".." in text else text
+    return f"({text})" if any(sign in text for sign in (" ", "..", "*", "+")) else text

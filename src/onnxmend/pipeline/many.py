@@ -6,14 +6,13 @@ import math
 import os
 import queue
 import tempfile
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 from onnxmend.errors import InputError, OnnxmendError
-from onnxmend.isolation import ChildFailed, Worker, report_progress
+from onnxmend.isolation import ChildFailed, Worker
 from onnxmend.model.profile import make_profile
 from onnxmend.pipeline.checking import check, check_releases
 from onnxmend.pipeline.ignoring import known_rules
@@ -23,6 +22,7 @@ from onnxmend.targets import resolve_target
 
 # Each holds a whole model, and perhaps a builder.
 _MOST_JOBS = 8
+_POLL_SECONDS = 0.1
 _SHAPES = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 
 
@@ -84,19 +84,13 @@ def _check_one(model: str, every_release: bool, keywords: Mapping[str, Any], pro
 
 def _check_in_child(model: str, every_release: bool, keywords: Mapping[str, Any], scratch: str) -> Checked:
     tempfile.tempdir = scratch  # A child that is ended cannot clean up after itself.
-    return _check_one(model, every_release, keywords, report_progress)
+    return _check_one(model, every_release, keywords, silent)
 
 
 def _in_parallel(
     models: Sequence[str], every_release: bool, keywords: Mapping[str, Any], jobs: int, progress: Progress
 ) -> tuple[Checked, ...]:
-    stopped = threading.Event()
-
-    def unless_stopped(step: str) -> None:
-        if stopped.is_set():
-            raise ChildFailed("it was interrupted")
-
-    workers = [Worker(math.inf, unless_stopped) for _ in range(jobs)]
+    workers = [Worker(math.inf) for _ in range(jobs)]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for each in workers:
         idle.put(each)
@@ -111,14 +105,23 @@ def _in_parallel(
             idle.put(worker)
 
     with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch, ThreadPoolExecutor(jobs) as threads:
+        futures: list[Future[Checked]] = []
         try:
-            results: list[Checked] = []
-            for future in [threads.submit(run, model, scratch) for model in models]:
-                progress(f"Checked {len(results)} of {len(models)} models")
-                results.append(future.result())
-            return tuple(results)
+            futures.extend(threads.submit(run, model, scratch) for model in models)
+            while left := wait(futures, _POLL_SECONDS).not_done:
+                progress(f"Checked {len(models) - len(left)} of {len(models)} models")
+            return tuple(each.result() for each in futures)
         finally:
-            stopped.set()
             threads.shutdown(wait=False, cancel_futures=True)
-            for each in workers:
-                each.close()
+            _end(workers, futures)
+
+
+def _end(workers: Sequence[Worker], futures: Sequence[Future[Checked]]) -> None:
+    """Again while any thread is busy, since it may have been about to start its child."""
+    while True:
+        busy = [each for each in futures if each.running()]
+        for worker in workers:
+            worker.close()
+        if not busy:
+            return
+        wait(busy, _POLL_SECONDS)

@@ -20,8 +20,7 @@ _Line = tuple[str, str]
 
 
 def draw(excerpt: Excerpt, description: str) -> Markup:
-    has_path = any(box.role == "symptom" for box in excerpt.boxes)
-    texts = [_lines(box, has_path) for box in excerpt.boxes]
+    texts = [_lines(box, excerpt.has_path) for box in excerpt.boxes]
     sizes = [
         (max(cell_len(text) for _, text in lines) * _CELL + 2 * _PADDING, len(lines) * _LINE + _PADDING * 1.5)
         for lines in texts

@@ -41,6 +41,10 @@ class Excerpt:
     boxes: list[Box] = field(default_factory=list)
     edges: list[tuple[int, int]] = field(default_factory=list)
 
+    @property
+    def has_path(self) -> bool:
+        return any(box.role == "symptom" for box in self.boxes)
+
 
 def before(outline: Outline, finding: Finding) -> Excerpt | None:
     """The finding's node and its neighbours, and the path from cause to symptom. None if it has no node."""
@@ -100,26 +104,20 @@ def _place(outline: Outline, finding: Finding) -> int | None:
 def _path(outline: Outline, finding: Finding, place: int) -> list[int]:
     """From the cause to the symptom. For most faults both are the one node."""
     vertices = outline.vertices
+
+    def is_output(index: int) -> bool:
+        return vertices[index].kind == "output"
+
     cause, symptom = (
         outline.nodes.get(finding.caused_by, place),
         outline.nodes.get(finding.surfaces_at, place),
     )
-    if cause != symptom:
-        return _route(outline, cause, lambda each: each == symptom) or [place]
+    if cause != symptom and (route := _route(outline, cause, lambda each: each == symptom)):
+        return route
     if finding.rule in SPREADING_RULES:
-
-        def is_last(each: int) -> bool:
-            return vertices[each].kind == "output" or not vertices[each].follows_data
-
-        to_output = _route(outline, place, lambda each: vertices[each].kind == "output", _follows_data)
-        return to_output or _route(outline, place, is_last) or [place]
-    if finding.severity == "silent":
-        return _route(outline, place, lambda each: vertices[each].kind == "output") or [place]
-    return [place]
-
-
-def _follows_data(vertex: Vertex) -> bool:
-    return vertex.follows_data
+        to_output = _route(outline, place, is_output, lambda vertex: vertex.follows_data)
+        return to_output or _route(outline, place, lambda each: not vertices[each].follows_data) or [place]
+    return (finding.severity == "silent" and _route(outline, place, is_output)) or [place]
 
 
 def _route(

@@ -81,6 +81,7 @@ class HtmlPage(Page):
     def _places(self, cause: Cause) -> Iterator[Markup]:
         """The first is drawn at once, some more on a click, and the rest are named."""
         places = list({each.node: each for each in cause.findings if each.node}.values())
+        places[:_MOST_DRAWN] = sorted(places[:_MOST_DRAWN], key=lambda each: not self._has_path(each))
         if places:
             yield tag("p", tag("b", "At "), _named(places[0]))
             yield self._figures(places[0])
@@ -91,6 +92,10 @@ class HtmlPage(Page):
         named = (tag("p", _named(each), class_="item") for each in places[_MOST_DRAWN:])
         if len(places) > 1:
             yield tag("details", tag("summary", counted(len(places) - 1, "more place")), drawn, named)
+
+    def _has_path(self, finding: Finding) -> bool:
+        excerpt = self._before and excerpts.before(self._before, finding)
+        return excerpt is not None and excerpt.has_path
 
     def _figures(self, finding: Finding) -> Markup:
         earlier = self._before and excerpts.before(self._before, finding)
