@@ -9,6 +9,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxmend.analysis import Mismatch, NotKnown
+from onnxmend.analysis.cost import cost_of
 from onnxmend.findings import BLOCKING, FOLDED_AWAY, Finding
 from onnxmend.folding import fold
 from onnxmend.model.graphs import is_used, remove_dead_code, walk
@@ -72,6 +73,7 @@ class _Repair:
             sort_nodes(work.model.graph)
             self.progress("Folding constants")
             fold(work)
+            work.folded_cost = work.folded_cost or cost_of(work.analysis)
             try:
                 if not any(self._run_stage(stage) for stage in Stage if stage != Stage.TIDY):
                     return

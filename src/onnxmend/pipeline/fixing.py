@@ -168,8 +168,11 @@ class _Steps:
         self.progress("Analysing the model")
         work = job.workspace(job.model.clone(), target, wishes)
         work.changed |= already_changed
-        report = FixReport(job.label, target, job.profile, (), cost_before=cost_of(work.analysis))
+        cost = cost_of(work.analysis)
         findings = repair(work, all_rules(), self.progress)
+        if cost.is_partial and work.folded_cost is not None:
+            cost = replace(work.folded_cost, nodes=cost.nodes)
+        report = FixReport(job.label, target, job.profile, (), cost_before=cost)
         for builds in range(1, _MOST_BUILDS + 1):
             if any(each.blocks for each in findings):
                 break

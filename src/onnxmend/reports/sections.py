@@ -88,8 +88,7 @@ def cost_sentence(costs: Sequence[Cost]) -> str:
     text = "Nodes " + " -> ".join(f"{each.nodes:,}" for each in costs)
     if all(each.is_partial for each in costs):
         return f"{text}. The arithmetic is not counted, as some sizes have no bound."
-    operations = " -> ".join("?" if each.is_partial else wording.amount(each.operations) for each in costs)
-    largest = " -> ".join(
-        "?" if each.is_partial else wording.size(each.largest_tensor_bytes) for each in costs
-    )
-    return f"{text}; operations {operations}; largest tensor {largest}."
+    operations = " -> ".join(wording.amount(each.operations) + "+" * each.is_partial for each in costs)
+    largest = " -> ".join(wording.size(each.largest_tensor_bytes) + "+" * each.is_partial for each in costs)
+    caveat = " A + leaves out sizes that have no bound." if any(each.is_partial for each in costs) else ""
+    return f"{text}; operations {operations}; largest tensor {largest}.{caveat}"

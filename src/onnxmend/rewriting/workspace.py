@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Analysis, Array, Fact, Operation
+from onnxmend.analysis.cost import Cost
 from onnxmend.analysis.inputs import Examples
 from onnxmend.analysis.operation import Key
 from onnxmend.model.batch import OpenedAxes
@@ -68,6 +69,8 @@ class Workspace:
         """The fixed axes to which the given shapes give other sizes, until the model follows them."""
         self.changed = False
         self.is_folded = False
+        self.folded_cost: Cost | None = None
+        """That of the original once it is folded, when more of its shapes are known."""
         self.folded_growth = 0
         """The bytes that folding has added to the file."""
         self._constants: dict[tuple[object, ...], ir.Value] = {}
