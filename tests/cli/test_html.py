@@ -57,7 +57,7 @@ def test_a_repair_is_drawn_before_and_after(cli):
         "Mish",
         "After",
         "Tanh",
-        "float 2\xd73",
+        "float[2,3]",
         "largest error",
         "By release",
     ):
@@ -147,7 +147,8 @@ def test_a_baked_batch_is_followed_to_where_it_fails():
 
 
 def test_a_node_in_a_subgraph_is_drawn_with_its_owner():
-    branches = "then_branch = a () => (float[2] p) { p = Mish(x) }, else_branch = b () => (float[2] q) { q = Neg(x) }"
+    branches = "then_branch = a () => (float[2] p) { p = Mish(x) },"
+    branches += "else_branch = b () => (float[2] q) { q = Neg(x) }"
     model = parse(f"m (bool c, float[2] x) => (float[2] y) {{ y = If <{branches}> (c) }}", 18)
     report = onnxmend.check(model, target="8.2", builder=False, illustrate=True)
     finding = next(each for each in report.findings if each.op_type == "Mish")
@@ -178,7 +179,8 @@ def test_boxes_never_overlap_and_edges_run_down(seed):
 
 # The page allows no script of its own, so it is measured from a page that frames it.
 FRAME = """<iframe src="page.html" width="1280"></iframe><iframe src="page.html" width="400"></iframe><script>
-onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(frame => {
+const framed = [...document.querySelectorAll("iframe")];
+onload = () => document.body.textContent = JSON.stringify(framed.map(frame => {
   const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
   all("details").forEach(each => each.open = true);
   const right = element => element.getBoundingClientRect().right;

@@ -104,24 +104,21 @@ class _Builder:
 def _constant(fact: Fact) -> str:
     is_small = fact.size is not None and fact.size <= _MOST_SHOWN_VALUES and fact.rank in (0, 1)
     if not is_small or fact.value is None or fact.value.dtype.kind not in "iufb":
-        return _shape(fact)
+        return _described(fact)
     numbers = ", ".join(f"{n:.4g}" if isinstance(n, float) else str(n) for n in fact.value.ravel().tolist())
     return f"[{numbers}]" if fact.rank else numbers
 
 
 def _described(fact: Fact) -> str:
+    """As in ONNX's text format, where a scalar is its type alone."""
     dtype = "?" if fact.dtype is None else fact.dtype.name.lower()
-    return f"{dtype} {_shape(fact)}" if fact.kind == "tensor" else f"{fact.kind} of {dtype}"
-
-
-def _shape(fact: Fact) -> str:
+    if fact.kind != "tensor":
+        return f"{fact.kind} of {dtype}"
     if fact.shape is None:
-        return "of unknown rank"
-    return "\N{MULTIPLICATION SIGN}".join(map(_size, fact.shape)) or "scalar"
+        return f"{dtype}, rank unknown"
+    return f"{dtype}[{','.join(map(_size, fact.shape))}]" if fact.shape else dtype
 
 
 def _size(dim: dims.Dim) -> str:
     text = str(dims.spelt(dim))
-    if len(text) > _LONGEST_DIM:
-        text = dims.spelt_as_range(dim)
-    return f"({text})" if any(sign in text for sign in (" ", "..", "*", "+")) else text
+    return text if len(text) <= _LONGEST_DIM else dims.spelt_as_range(dim)

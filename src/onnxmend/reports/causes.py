@@ -111,7 +111,7 @@ def _show(page: Page, cause: Cause, detail: _Detail) -> None:
             _explain(page, [group[0].message, _lifted(group)])
             page.code(_distinct(map(_place, group)), indent=4)
     else:
-        title = cause.first.rule + _lifted_briefly(cause.findings)
+        title = cause.first.rule + lifted_briefly(cause.findings)
         if cause.needs_the_user and cause.first.blocks:
             names, shown = _named(cause), _MOST_CULPRITS
         else:
@@ -185,7 +185,7 @@ def _lifted(findings: Sequence[Finding]) -> str:
     return f"Lifted in {findings[0].lifted_in}." if findings[0].lifted_in else ""
 
 
-def _lifted_briefly(findings: Sequence[Finding]) -> str:
+def lifted_briefly(findings: Sequence[Finding]) -> str:
     releases = {each.lifted_in for each in findings}
     if releases == {None}:
         return ""

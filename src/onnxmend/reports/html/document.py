@@ -74,6 +74,9 @@ def _of_check(checked: Checked, anchor: str, flags: Sequence[str]) -> Markup:
 def _of_fix(report: FixReport) -> Markup:
     page = HtmlPage("cause", report.outline, report.outline_after)
     show_fix(page, report)
+    if not report.ok and (solved := [each for each in report.findings if each.status == "repaired"]):
+        page.heading("Repairs that were made, but not written")
+        show_causes(page, solved, verbose=False)
     return _article(page, "model", _releases(report))
 
 

@@ -114,9 +114,10 @@ def _path(outline: Outline, finding: Finding, place: int) -> list[int]:
     )
     if cause != symptom and (route := _route(outline, cause, lambda each: each == symptom)):
         return route
-    if finding.rule in SPREADING_RULES:
-        to_output = _route(outline, place, is_output, lambda vertex: vertex.follows_data)
-        return to_output or _route(outline, place, lambda each: not vertices[each].follows_data) or [place]
+    if finding.rule in SPREADING_RULES and (
+        route := _route(outline, place, is_output, lambda vertex: vertex.follows_data)
+    ):
+        return route
     return (finding.severity == "silent" and _route(outline, place, is_output)) or [place]
 
 
@@ -160,7 +161,10 @@ class _Draft:
         words[-1] += ", \N{HORIZONTAL ELLIPSIS}" * (len(words) < len(counts))
         starts = range(0, len(words), _OPERATORS_A_LINE)
         lines = tuple(", ".join(words[start : start + _OPERATORS_A_LINE]) for start in starts)
-        self._add(indices, Box(role, title, lines=lines, is_summary=True))
+        inside = set(indices)
+        leaving = [each for each in indices if not inside.issuperset(self._vertices[each].readers)]
+        results = dict.fromkeys(result for each in leaving for result in self._vertices[each].results)
+        self._add(indices, Box(role, title, "", lines, _few([*results] if role == "made" else []), True))
 
     def surround(self, indices: Iterable[int]) -> list[int]:
         """Show a few neighbours, and sum up the rest. Returns those shown."""
@@ -185,15 +189,17 @@ class _Draft:
         self._boxes.append(box)
 
 
+def _few(results: Sequence[str]) -> tuple[str, ...]:
+    hidden = len(results) - _MOST_RESULTS
+    return (*results[:_MOST_RESULTS], f"and {hidden:,} more") if hidden > 0 else tuple(results)
+
+
 def _box(vertex: Vertex, role: Role) -> Box:
-    results = vertex.results[:_MOST_RESULTS]
-    if hidden := len(vertex.results) - len(results):
-        results.append(f"and {hidden:,} more")
     return Box(
         role,
         vertex.title + (f" in {vertex.owner}" if vertex.owner else ""),
-        vertex.name,
+        "" if role == "made" else vertex.name,
         ("with " + ", ".join(vertex.constants),) if vertex.constants else (),
-        tuple(results),
+        _few(vertex.results),
         is_binding=vertex.kind != "node",
     )

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from onnxmend.findings import Finding
-from onnxmend.reports.causes import Cause, style_of
+from onnxmend.reports.causes import Cause, lifted_briefly, style_of
 from onnxmend.reports.html import excerpts
 from onnxmend.reports.html.drawing import draw
 from onnxmend.reports.html.markup import Markup, tag
@@ -124,4 +124,4 @@ def _named(finding: Finding) -> list[str]:
 def _extent(cause: Cause) -> str:
     operators = listed(sorted({each.op_type for each in cause.findings if each.op_type}), 4)
     places = counted(len(cause.nodes), "place") if cause.nodes else "the whole model"
-    return f"{places}: {operators}" if operators else places
+    return (f"{places}: {operators}" if operators else places) + lifted_briefly(cause.findings)
