@@ -91,6 +91,14 @@ def test_a_fault_of_order_survives_the_cut():
     assert report.operators == ("Abs", "Exp")
 
 
+def test_unnamed_outputs_survive_the_writing():
+    model = buried("k = Dropout(a20) m = Dropout(k)")
+    for node in model.graph.node[20:22]:
+        node.output.append("")
+    report = onnxmend.reduce(model, target="8.2", rule="empty-optional-outputs")
+    assert [list(node.output) for node in report.model.graph.node] == [["k", ""], ["m", ""]]
+
+
 def secretive():
     model = parse(
         """secret_graph (float[secret_n,4] secret_in) => (float[secret_n,4] secret_out) {

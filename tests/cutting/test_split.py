@@ -110,6 +110,12 @@ def test_a_model_that_can_be_repaired_stays_whole(tmp_path):
     assert (report.verdict, report.side_files) == ("repaired", ())
 
 
+def test_unsorted_nodes_can_be_split(tmp_path):
+    model = parse("g (float[4] x) => (string[4] y) { y = Cast<to=8>(b) b = Abs(a) a = Exp(x) }")
+    report = onnxmend.fix(model, tmp_path / "m.onnx", target="7.1", split=True, builder=False)
+    assert (report.split.nodes, report.verification.status) == ((0, 2, 1), "passed")
+
+
 def test_a_script_that_computes_something_else_is_not_written(tmp_path, monkeypatch):
     script = splitting.chain_script
     wrong = ("np.array(results[name], dtype)", "-np.array(results[name], dtype)")

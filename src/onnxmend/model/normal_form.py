@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnxmend.model.graphs import in_order, subgraphs, values_of
+from onnxmend.model.graphs import in_order, subgraphs, values_of, walk
 
 
 def sort_nodes(graph: ir.Graph) -> None:
@@ -16,6 +16,19 @@ def sort_nodes(graph: ir.Graph) -> None:
     for node in ordered:
         for body in subgraphs(node):
             sort_nodes(body)
+
+
+def copy_model(model: ir.Model) -> ir.Model:
+    """Shares the weights. `Model.clone` needs sorted nodes, and this keeps whatever order they have."""
+    orders = {graph: list(graph) for graph in model.graphs()}
+    sort_nodes(model.graph)
+    copy = model.clone()
+    twins = dict(zip(walk(model.graph), walk(copy.graph), strict=True))
+    for graph, nodes in orders.items():
+        if nodes != list(graph) and (twin := twins[nodes[0]].graph) is not None:
+            graph.extend(nodes)
+            twin.extend([twins[node] for node in nodes])
+    return copy
 
 
 def separate_value_names(model: ir.Model, fresh_name: Callable[[str], str]) -> None:

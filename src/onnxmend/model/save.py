@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxmend.errors import InputError
+from onnxmend.model import graphs
 from onnxmend.model.load import source_files, tensor_holders
 from onnxmend.model.map_types import restore_map
 from onnxmend.model.staging import StagedOutput, refuse_to_replace
@@ -55,12 +56,21 @@ def _serialize(model: ir.Model, store: Callable[[ir.TensorProtocol], ir.TensorPr
                 undo.callback(_put, holder, tensor)
                 _put(holder, stored)
         proto = ir.serde.serialize_model(model)
+    _restore_empty_outputs(model.graph, proto.graph)
     for value in _declarations(proto.graph):
         restore_map(value.type)
     for function in proto.functions:
         for value in function.value_info:
             restore_map(value.type)
     return proto
+
+
+def _restore_empty_outputs(graph: ir.Graph, proto: onnx.GraphProto) -> None:
+    """onnx-ir drops a node's last outputs where they have no name, and parsers can tell the difference."""
+    for node, written in zip(graph, proto.node, strict=True):
+        written.output.extend([""] * (len(node.outputs) - len(written.output)))
+        for body, written_body in zip(graphs.subgraphs(node), subgraphs(written), strict=True):
+            _restore_empty_outputs(body, written_body)
 
 
 def _put(holder: ir.Value | tuple[ir.Node, str], tensor: ir.TensorProtocol) -> None:

@@ -21,6 +21,7 @@ from onnxmend.jetson.result import Adaptation
 from onnxmend.jetson.survey import Plan, Survey, single_image_profile, survey
 from onnxmend.model.bindings import keep_outputs
 from onnxmend.model.load import load_model
+from onnxmend.model.normal_form import copy_model
 from onnxmend.model.save import StagedOutput, write_model
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.results import FixReport
@@ -172,7 +173,7 @@ class Adapter:
 
 def _surveyed(job: Job, request: JetsonInference, target: Target) -> tuple[Survey, Workspace]:
     single = replace(job, profile=single_image_profile(job.model, job.profile), samples=[])
-    work = single.workspace(job.model.clone(), target)
+    work = single.workspace(copy_model(job.model), target)
     return survey(job.model, work, request, job.archive), work
 
 

@@ -29,6 +29,7 @@ from onnxmend.model.bindings import describe_bindings, record_profile
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.load import ModelSource, source_files
 from onnxmend.model.metadata import OVERFLOW_KEY, PADDED_OUTPUTS_KEY
+from onnxmend.model.normal_form import copy_model
 from onnxmend.model.profile import Shapes, make_profile
 from onnxmend.model.provenance import origin_of, rule_behind
 from onnxmend.model.renaming import Renames, binding_names, rename_bindings, under_old_names
@@ -166,7 +167,7 @@ class _Steps:
     def run(self, target: Target, wishes: Wishes, already_changed: bool) -> FixReport:
         job = self.job
         self.progress("Analysing the model")
-        work = job.workspace(job.model.clone(), target, wishes)
+        work = job.workspace(copy_model(job.model), target, wishes)
         work.changed |= already_changed
         cost = cost_of(work.analysis)
         findings = repair(work, all_rules(), self.progress)

@@ -21,6 +21,7 @@ from onnxmend.isolation import Worker
 from onnxmend.model.bindings import describe_bindings
 from onnxmend.model.graphs import runtime_inputs, walk
 from onnxmend.model.load import ModelSource, load_model, source_files
+from onnxmend.model.normal_form import copy_model
 from onnxmend.model.profile import Profile, ShapeRange, Shapes, make_profile
 from onnxmend.model.save import StagedOutput, serialize_model, write_model
 from onnxmend.pipeline.bug_report import ReduceReport, bug_report
@@ -158,7 +159,7 @@ def _shrunk(case: _Case, whole: Part, deadline: float, progress: Progress) -> Pa
         return time.monotonic() < deadline and case.seen_in(part) is not None
 
     if whole.model.functions:
-        inlined = Part(whole.model.clone(), whole.profile)
+        inlined = Part(copy_model(whole.model), whole.profile)
         inline_functions(inlined.model)
         whole = inlined if fails(inlined) else whole
     # Only a build needs a range for every input. To a rule, the lack of one may be the fault.

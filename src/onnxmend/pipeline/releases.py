@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from onnxmend.analysis.outline import Outline, outline_of
+from onnxmend.model.normal_form import copy_model
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.results import BuildEvidence, CheckReport
 from onnxmend.progress import Progress
@@ -18,7 +19,7 @@ def illustrate_original(
     job: Job, target: Target, progress: Progress
 ) -> tuple[Outline, tuple[CheckReport, ...]]:
     """On a copy, so that asking for pictures cannot change what a repair does."""
-    work = job.workspace(job.model.clone(), target)
+    work = job.workspace(copy_model(job.model), target)
     return outline_of(work.analysis), predict_releases(job, work, progress)
 
 

@@ -15,7 +15,7 @@ from onnxmend.cutting.script import chain_script
 from onnxmend.findings import Finding
 from onnxmend.model.graphs import dependencies, remove_dead_code, runtime_inputs, walk
 from onnxmend.model.load import load_model
-from onnxmend.model.normal_form import separate_value_names, sort_nodes
+from onnxmend.model.normal_form import copy_model, separate_value_names, sort_nodes
 from onnxmend.model.provenance import origin_of
 from onnxmend.model.save import StagedOutput, write_model
 from onnxmend.pipeline.job import Job
@@ -79,7 +79,7 @@ class Splitter:
 
     def _tidied(self, target: Target) -> Part:
         """Without the faults of form that would stop onnxruntime from loading a part."""
-        work = self.job.workspace(self.job.model.clone(), target)
+        work = self.job.workspace(copy_model(self.job.model), target)
         sort_nodes(work.model.graph)
         remove_dead_code(work.model.graph)
         separate_value_names(work.model, work.fresh_name)

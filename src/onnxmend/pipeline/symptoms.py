@@ -15,6 +15,7 @@ from onnxmend.cutting.extraction import Part
 from onnxmend.findings import BLOCKING
 from onnxmend.isolation import Worker
 from onnxmend.model.graphs import values_of, walk
+from onnxmend.model.normal_form import copy_model
 from onnxmend.model.provenance import origin_of
 from onnxmend.model.save import write_model
 from onnxmend.pipeline.evidence import input_values
@@ -46,7 +47,7 @@ class RuleWitness:
 
     def symptoms(self, part: Part) -> list[Symptom]:
         job = Job("", part.model, part.profile, [], None)
-        findings = detect(job.workspace(part.model.clone(), self.target), all_rules())
+        findings = detect(job.workspace(copy_model(part.model), self.target), all_rules())
         return [Symptom(f.rule, f.severity, f.node, f.message) for f in findings]
 
 
