@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+BENCH := build/benchmark/venv
 DEMO_FLAGS := --target rtx --min-shapes image:1x128x128x3 --max-shapes image:4x128x128x3
 
-.PHONY: test demo docs clean
+.PHONY: test demo docs benchmark clean
 
 test: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -18,6 +19,16 @@ demo: $(VENV)/installed
 
 docs: $(VENV)/installed
 	$(BIN)/python tools/reference.py
+
+# Not an editable install, so that onnxmend starts from bytecode as its peers do.
+benchmark: $(BENCH)/installed
+	$(BENCH)/bin/pip install --quiet --no-deps --force-reinstall .
+	$(BENCH)/bin/python benchmarks/run.py $(ARGS)
+
+$(BENCH)/installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet '.[rtx]' --requirement benchmarks/requirements.txt
+	touch $@
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,188 @@
+"""Measure onnxmend beside its peers, and print tables in Markdown. docs/benchmarks.md has the method."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import statistics
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import models
+from processes import Command, Usage, side_by_side
+
+LOAD_AND_SAVE = "import onnx_ir as ir, sys; ir.save(ir.load(sys.argv[1]), sys.argv[2])"
+LOG = """\
+[I] TensorRT version: 8201
+[E] [TRT] ModelImporter.cpp:773: While parsing node number 7 [NonZero -> "8"]:
+[E] [TRT] ERROR: builtin_op_importers.cpp:4870 In function importFallbackPluginImporter:
+[8] Assertion failed: creator && "Plugin not found, are the plugin name, version, and namespace correct?"
+"""
+# A checker exits with 1 when it finds a fault.
+CHECKED = (0, 1)
+
+
+@dataclass(frozen=True)
+class Bench:
+    store: Path
+    scratch: Path
+    further: Sequence[Path]
+    target: str
+    repeats: int
+
+    @property
+    def output(self) -> Path:
+        return self.scratch / "output.onnx"
+
+    def model(self, name: str) -> Path:
+        return models.model(name, self.store)
+
+    def check(self, model: Path) -> Command:
+        return Command(["onnxmend", "check", model, "--target", self.target, "--no-builder"], CHECKED)
+
+    def fix(self, model: Path) -> Command:
+        flags = ["--target", self.target, "--no-builder", "--no-verify"]
+        return Command(["onnxmend", "fix", model, "-o", self.output, *flags])
+
+    def compare(self, commands: dict[str, Command]) -> dict[str, Usage]:
+        return side_by_side(commands, self.repeats)
+
+
+def peers(bench: Bench) -> None:
+    """`fix` and `check` beside the other tools: CPU seconds (wall seconds)."""
+    files = {name: bench.model(name) for name in models.REAL}
+    files |= {str(file): file for file in models.given(bench.further)}
+    results = {
+        name: bench.compare(
+            {
+                "fix": bench.fix(file),
+                "onnxsim": Command(["onnxsim", file, bench.output]),
+                "onnxslim": Command(["onnxslim", file, bench.output]),
+                "Polygraphy": Command(
+                    ["polygraphy", "surgeon", "sanitize", file, "--fold-constants", "-o", bench.output]
+                ),
+                "check": bench.check(file),
+                "trtcheck": Command(["trtcheck", file], CHECKED),
+            }
+        )
+        for name, file in files.items()
+    }
+    table(["Model", *results[models.REAL[0]]], ([name, *row.values()] for name, row in results.items()))
+    rows = []
+    for peer in ("onnxsim", "onnxslim"):
+        ratios = [r for row in results.values() if not math.isnan(r := ratio(row["fix"], row[peer]))]
+        mean = statistics.geometric_mean(ratios) if ratios else math.nan
+        rows.append(
+            [f"`fix` over {peer}, geometric mean", f"{len(ratios)} of {len(results)}", judged(mean, 1)]
+        )
+    table(["Ratio", "Models that both finished", "CPU time"], rows)
+
+
+def startup(bench: Bench) -> None:
+    """Beside a process that only loads and saves Mask R-CNN with onnx-ir."""
+    detector, log = bench.model("maskrcnn_resnet50_fpn"), bench.scratch / "trtexec.log"
+    log.write_text(LOG)
+    limited = {
+        "`check --no-builder`": (bench.check(detector), 1.5),
+        "`--help`": (Command(["onnxmend", "--help"]), 0.25),
+        "`explain LOG`": (Command(["onnxmend", "explain", log]), 0.25),
+    }
+    commands = {"Load and save": Command(["python", "-c", LOAD_AND_SAVE, detector, bench.output])}
+    results = bench.compare(commands | {name: command for name, (command, _) in limited.items()})
+    floor = results["Load and save"]
+    rows = [
+        [name, results[name], judged(ratio(results[name], floor), most)]
+        for name, (_, most) in limited.items()
+    ]
+    table(["Process", "CPU s (wall s)", "Ratio"], [["Load and save", floor, ""], *rows])
+
+
+def scaling(bench: Bench) -> None:
+    """Ten times the nodes: CPU seconds (wall seconds)."""
+    rows = []
+    for kind in ("chain", "wide"):
+        for verb, command in (("check", bench.check), ("fix", bench.fix)):
+            commands = {size: command(bench.model(f"{kind}-{size}")) for size in ("3000", "30000")}
+            small, large = bench.compare(commands).values()
+            rows.append([kind, f"`{verb}`", small, large, judged(ratio(large, small), 12)])
+    table(["Graph", "Command", "3,000 nodes", "30,000 nodes", "Ratio"], rows)
+
+
+def memory(bench: Bench) -> None:
+    """A model with 2.5 GB of external weights."""
+    file = bench.model("heavy-2500000000")
+    results = side_by_side({"check": bench.check(file), "fix": bench.fix(file)}, 1)
+    rows = [
+        [f"`{verb}`", usage, judged(usage.peak / 1e6 if usage.ok else math.nan, most, digits=0)]
+        for (verb, usage), most in zip(results.items(), (400, 1000), strict=True)
+    ]
+    table(["Command", "CPU s (wall s)", "Peak MB"], rows)
+
+
+def detectors(bench: Bench) -> None:
+    """Full-size detectors repaired, verified and built for rtx, and then run in onnxruntime."""
+    rows = []
+    for name in models.FULL_SIZE_DETECTORS:
+        original = bench.model(name)
+        sample = original.with_name("sample_0.npz")
+        flags = ["--target", "rtx", "--sample", sample]
+        command = Command(["onnxmend", "fix", original, "-o", bench.output, *flags])
+        (usage,) = side_by_side({name: command}, 1).values()
+        if not usage.ok:
+            rows.append([name, "failed", *[""] * 5])
+            continue
+        before, after = (inference_seconds(file, sample, bench.repeats) for file in (original, bench.output))
+        cost = [f"{usage.cpu:.0f}", judged(usage.wall, 300, digits=0), judged(usage.peak / 1e9, 8)]
+        rows.append([name, *cost, f"{before:.2f}", f"{after:.2f}", judged(after / before, 3)])
+    table(["Model", "`fix` CPU s", "Wall s", "Peak GB", "Original run, s", "Repaired run, s", "Ratio"], rows)
+
+
+def inference_seconds(model: Path, sample: Path, repeats: int) -> float:
+    command = Command(["python", models.HERE / "inference.py", model, sample, repeats])
+    (usage,) = side_by_side({"run": command}, 1).values()
+    return float(usage.output.split()[-1]) if usage.ok else math.nan
+
+
+def ratio(ours: Usage, theirs: Usage) -> float:
+    return ours.cpu / theirs.cpu if ours.ok and theirs.ok else math.nan
+
+
+def judged(figure: float, most: float, digits: int = 2) -> str:
+    """NaN stands for a run that failed."""
+    shown = "failed" if math.isnan(figure) else f"{figure:.{digits}f}"
+    return f"{shown} ({'met' if figure <= most else '**missed**'}: at most {most:g})"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (peers, startup, scaling, memory, detectors)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts), help="the parts to run")
+    parser.add_argument(
+        "--models", nargs="+", type=Path, default=[], help="further files or folders for peers"
+    )
+    parser.add_argument(
+        "--store", type=Path, default=Path("build/benchmark/models"), help="where models are kept"
+    )
+    parser.add_argument("--target", default="8.2", help="for all parts but detectors (default: %(default)s)")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each process (default: %(default)s)")
+    given = parser.parse_args()
+    if missing := [path for path in given.models if not path.exists()]:
+        parser.error(f"{missing[0]} does not exist")
+    if given.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    for name in given.only:
+        with tempfile.TemporaryDirectory(prefix="onnxmend-benchmark-") as scratch:
+            print(f"## {name}\n\n{parts[name].__doc__}\n", flush=True)
+            parts[name](Bench(given.store, Path(scratch), given.models, given.target, given.repeats))
+
+
+if __name__ == "__main__":
+    main()
