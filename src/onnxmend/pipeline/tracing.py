@@ -17,11 +17,11 @@ from onnxmend.model.graphs import dependencies, runtime_inputs, subgraphs
 from onnxmend.model.load import ModelSource
 from onnxmend.model.provenance import origin_of
 from onnxmend.pipeline.job import Job
-from onnxmend.reports.wording import listed
 from onnxmend.rewriting import Workspace
 from onnxmend.rewriting.detection import detect
 from onnxmend.rules import all_rules, computed_size
 from onnxmend.targets import Target, all_targets, resolve_target
+from onnxmend.wording import listed
 
 Place = ir.Node | ir.Value
 _MOST_BINDINGS = 8

@@ -15,7 +15,7 @@ from onnxmend.reports.deployment import show_build_command
 from onnxmend.reports.jetson import show_library_use
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import NO_ENGINE_RUN, evidence_sentence, show_target_origin
-from onnxmend.reports.wording import counted, listed
+from onnxmend.wording import counted, listed
 
 if TYPE_CHECKING:
     from onnxmend.pipeline.results import Checked, CheckReport

@@ -9,8 +9,8 @@ from onnxmend.deployment.commands import as_argument, build_command, trtexec_can
 from onnxmend.deployment.shell import shell_line
 from onnxmend.model.profile import Profile
 from onnxmend.reports.page import Page
-from onnxmend.reports.wording import listed
 from onnxmend.targets import Target
+from onnxmend.wording import listed
 
 if TYPE_CHECKING:
     from onnxmend.model.bindings import Binding

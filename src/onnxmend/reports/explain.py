@@ -11,7 +11,7 @@ from onnxmend.explaining.results import Cause, Explanation
 from onnxmend.pipeline.explaining import UNKNOWN_MODEL, UNKNOWN_RELEASE
 from onnxmend.reports.causes import show_causes
 from onnxmend.reports.page import Page
-from onnxmend.reports.wording import counted, listed
+from onnxmend.wording import counted, listed
 
 _QUOTE_LENGTH, _MOST_CAUSES, _MOST_QUOTES, _LONGEST_PATH = 330, 4, 3, 7
 _CLOSING_LINES = 8

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from onnxmend import wording
 from onnxmend.deployment.commands import bound_type, trimming_code
 from onnxmend.model.profile import format_shape
-from onnxmend.reports import wording
 from onnxmend.reports.causes import causes_of, show_causes
 from onnxmend.reports.deployment import show_build_command, show_kit
 from onnxmend.reports.jetson import show_library_use

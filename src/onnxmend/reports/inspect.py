@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnxmend.reports import wording
+from onnxmend import wording
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import cost_sentence
 

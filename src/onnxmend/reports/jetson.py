@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from onnxmend.deployment.shell import shell_line
 from onnxmend.jetson.contracts import CONTRACTS, INPUT
 from onnxmend.reports.page import Page
-from onnxmend.reports.wording import counted
 from onnxmend.targets import Target
+from onnxmend.wording import counted
 
 if TYPE_CHECKING:
     from onnxmend.jetson.result import Adaptation

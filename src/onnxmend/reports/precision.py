@@ -11,8 +11,8 @@ from onnxmend.deployment.shell import shell_line
 from onnxmend.precision.flags import PINS_FLAG, PINS_SUFFIX, trtexec_flags
 from onnxmend.precision.result import HalfPrecision, Hazard, OutputError
 from onnxmend.reports.page import Page
-from onnxmend.reports.wording import counted
 from onnxmend.targets import Target
+from onnxmend.wording import counted
 
 if TYPE_CHECKING:
     from onnxmend.pipeline.results import FixReport
@@ -39,7 +39,11 @@ def show_half_precision(page: Page, half: HalfPrecision, target: Target, verbose
             indent=2,
         )
     else:
-        page.say("Nothing was converted: no FP32 convolution or matrix product is safe in FP16.", indent=2)
+        page.say(
+            "Nothing was converted: outside If, Loop and Scan, no FP32 convolution or matrix "
+            "product is safe in FP16.",
+            indent=2,
+        )
     if not half.observed:
         page.say("No activations were seen, so only the graph and its constants were judged.", indent=2)
     _show_kept(page, half, verbose)
@@ -121,6 +125,8 @@ def _figures(error: OutputError) -> str:
         return "empty in every run: give a --sample that has results"
     if error.method == "choices":
         return f"{error.changed} of {error.total} differ"
+    if error.method == "count":
+        return f"off by {error.changed} in {error.total}"
     kind = " rms" if error.method.endswith("rms") else ""
     return f"{_percent(error.error)}{kind} in matched rows; {error.changed} of {error.total} unmatched"
 

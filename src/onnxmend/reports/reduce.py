@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from onnxmend.reports import wording
+from onnxmend import wording
 from onnxmend.reports.documents import SCHEMA, Document
 from onnxmend.reports.page import Page
 from onnxmend.reports.sections import show_target_origin

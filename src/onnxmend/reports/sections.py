@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from onnxmend import wording
 from onnxmend.model.profile import format_shapes
-from onnxmend.reports import wording
 from onnxmend.reports.counts import counts_sentence
 from onnxmend.reports.page import Page
 from onnxmend.targets import Target

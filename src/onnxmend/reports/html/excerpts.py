@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from onnxmend.findings import Finding
-from onnxmend.reports.wording import counted
+from onnxmend.wording import counted
 
 if TYPE_CHECKING:
     from onnxmend.analysis.outline import Outline, Vertex

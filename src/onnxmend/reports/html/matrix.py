@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnxmend.findings import Finding
 from onnxmend.reports.html.markup import Markup, tag
-from onnxmend.reports.wording import counted
+from onnxmend.wording import counted
 
 if TYPE_CHECKING:
     from onnxmend.pipeline.results import CheckReport

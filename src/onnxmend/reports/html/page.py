@@ -13,7 +13,7 @@ from onnxmend.reports.html import excerpts
 from onnxmend.reports.html.drawing import draw
 from onnxmend.reports.html.markup import Markup, tag
 from onnxmend.reports.page import Page, Style
-from onnxmend.reports.wording import counted, listed
+from onnxmend.wording import counted, listed
 
 if TYPE_CHECKING:
     from onnxmend.analysis.outline import Outline
