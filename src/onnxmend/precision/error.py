@@ -61,9 +61,17 @@ class Gauge:
             axis = self._row_axes[name]
             axis = int(np.argmax(ours.shape[:2])) if axis is None else axis
             tables[ours.shape[: axis + 1], theirs.shape[: axis + 1]][name] = ours, theirs
+        batches = {shape[:-1] for shape, _ in tables if shape[-1] > 1}
         for (shape, _), table in tables.items():
-            for each in _by_rows(table, len(shape) - 1, self._limit):
-                self._record(each)
+            counts = {
+                name: pair for name, pair in table.items() if shape in batches and _is_count(*pair, shape)
+            }
+            for name, (ours, theirs) in counts.items():
+                changed, total = _gaps(ours, theirs).sum(), np.maximum(ours, theirs).sum()
+                self._record(OutputError(name, "count", changed=int(changed), total=int(total)))
+            if rest := {name: pair for name, pair in table.items() if name not in counts}:
+                for each in _by_rows(rest, len(shape) - 1, self._limit):
+                    self._record(each)
 
     def _record(self, new: OutputError) -> None:
         old = self._errors.get(new.name, OutputError(new.name, new.method))
@@ -73,6 +81,12 @@ class Gauge:
             changed=old.changed + new.changed,
             total=old.total + new.total,
         )
+
+
+def _is_count(want: Array, got: Array, batch: Shape) -> bool:
+    """One whole number for each batch item, with which a model that pads its own rows counts them."""
+    fits = want.shape == got.shape and want.size == math.prod(batch)
+    return fits and all(np.all(np.isfinite(x) & (x >= 0) & (x == np.floor(x))) for x in (want, got))
 
 
 def _in_place(name: str, want: Array, got: Array) -> OutputError:

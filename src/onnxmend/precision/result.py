@@ -40,11 +40,11 @@ class OutputError:
     """One output, over all runs."""
 
     name: str
-    method: Literal["values", "matched rows", "matched rows, rms", "choices"]
+    method: Literal["values", "matched rows", "matched rows, rms", "choices", "count"]
     error: float = 0.0
     """As a share of the largest value in FP32."""
     changed: int = 0
-    """Rows without a partner, or choices that differ."""
+    """Rows without a partner, choices that differ, or how far a count is off."""
     total: int = 0
 
 
