@@ -13,7 +13,7 @@ from onnxmend.cli.html import html_option, html_writer
 from onnxmend.cli.jetson import jetson_options, repeated_jetson
 from onnxmend.cli.terminal import complain, print_json, printed_page, progress_line
 from onnxmend.errors import InputError
-from onnxmend.reports.check import show_check, show_matrix, show_totals
+from onnxmend.reports.check import error_sentence, show_check, show_matrix, show_totals
 from onnxmend.reports.documents import checked_documents, combined_document
 from onnxmend.targets import resolve_target
 
@@ -77,7 +77,7 @@ def command(
         write_html(checked)
     for each in checked:
         if each.error:
-            complain(f"{each.model}: {each.error}")
+            complain(error_sentence(each))
     if as_json:
         documents = [document for each in checked for document in checked_documents(each)]
         print_json(documents[0] if is_one_file and not is_matrix else combined_document(target, documents))

@@ -52,7 +52,7 @@ def check_many(
 def find_models(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """Each file once. A folder stands for the `.onnx` files under it that are not hidden."""
     found: dict[str, str] = {}
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(each) for each in paths):
         inside = sorted(_models_under(path)) if path and Path(path).is_dir() else []
         # A folder without models is kept, so that it fails as a model, and CI does not pass on nothing.
         for file in inside or [path]:

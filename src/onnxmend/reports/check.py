@@ -97,7 +97,7 @@ def show_matrix(
 
 def show_totals(page: Page, checked: Sequence[Checked], with_table: bool = True) -> None:
     """One verdict for several models, and those that stand in its way."""
-    counts = Counter(each.verdict for each in checked)
+    counts = Counter[str](each.verdict for each in checked)
     words = {"ready": "passed", "blocked": "blocked", "error": "not checked"}
     totals = ", ".join(f"{counts[verdict]:,} {word}" for verdict, word in words.items() if counts[verdict])
     failed = [each for each in checked if not each.ok]
@@ -110,6 +110,11 @@ def show_totals(page: Page, checked: Sequence[Checked], with_table: bool = True)
         )
     if failed and with_table:
         page.table((each.verdict, each.model) for each in failed)
+
+
+def error_sentence(checked: Checked) -> str:
+    """Why a model was not checked, naming it once."""
+    return checked.error if repr(checked.model) in checked.error else f"{checked.model}: {checked.error}"
 
 
 def _show_ignored(page: Page, reports: Sequence[CheckReport]) -> None:

@@ -7,7 +7,7 @@ from importlib import resources
 
 from onnxmend.pipeline.results import Checked, CheckReport, FixReport
 from onnxmend.reports.causes import show_causes
-from onnxmend.reports.check import show_check, show_matrix, show_totals
+from onnxmend.reports.check import error_sentence, show_check, show_matrix, show_totals
 from onnxmend.reports.fix import show_fix
 from onnxmend.reports.html.markup import Markup, tag
 from onnxmend.reports.html.matrix import matrix
@@ -57,7 +57,7 @@ def _of_totals(checked: Sequence[Checked]) -> Markup:
 def _of_check(checked: Checked, anchor: str, flags: Sequence[str]) -> Markup:
     if not checked.reports:
         page = HtmlPage(anchor, None)
-        page.verdict("ERROR", "caution", f"{checked.model}: {checked.error}")
+        page.verdict("ERROR", "caution", error_sentence(checked))
         return _article(page, anchor, ())
     first = checked.reports[0]
     page = HtmlPage(anchor, first.outline)

@@ -94,11 +94,14 @@ class HtmlPage(Page):
             yield tag("details", tag("summary", counted(len(places) - 1, "more place")), drawn, named)
 
     def _has_path(self, finding: Finding) -> bool:
-        excerpt = self._before and excerpts.before(self._before, finding)
+        excerpt = self._around(finding)
         return excerpt is not None and excerpt.has_path
 
+    def _around(self, finding: Finding) -> excerpts.Excerpt | None:
+        return None if self._before is None else excerpts.before(self._before, finding)
+
     def _figures(self, finding: Finding) -> Markup:
-        earlier = self._before and excerpts.before(self._before, finding)
+        earlier = self._around(finding)
         figures = []
         if self._after is None or finding.status != "repaired":
             figures += [_figure("", earlier, finding)] if earlier else []
