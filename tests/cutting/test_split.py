@@ -51,6 +51,10 @@ def divided(graph, *refused, **constants):
             "k = Abs(w) a = MatMul(x, k) b = Erf(a) y = Add(b, k)",
             (None, ["Abs", "MatMul"], ["Abs", "Erf", "Add"]),
         ),
+        (
+            "a = MatMul(x, w) s = Shape(a) b = Erf(a) y = Reshape(b, s)",
+            (None, ["MatMul"], ["Erf", "Reshape"]),
+        ),
         ("y = Erf(x)", None),
     ],
 )

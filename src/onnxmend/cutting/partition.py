@@ -53,12 +53,21 @@ class _Graph:
         self._reads = {node: dependencies(node) for node in self._graph}
         # Each part gets its own copy of these, so that a weight stays with its dequantiser.
         self._constant: set[ir.Node] = set()
+        # Constants such as the shape of a static tensor, which the parts get as plain weights.
+        self._known: set[ir.Node] = set()
         for node, reads in self._reads.items():
             is_fixed = all(self._analysis[value].varies == Varies.NEVER for value in node.outputs)
             is_closed = all(v.is_initializer() or v.producer() in self._constant for v in reads)
             if is_fixed and is_closed and node not in refused:
                 self._constant.add(node)
-        self._nodes = [node for node in self._graph if node not in self._constant]
+            elif all(self._analysis[v].tensor is not None and self._is_portable(v) for v in node.outputs):
+                self._constant.add(node)
+                self._known.add(node)
+        needed = {value.producer() for value in self._graph.outputs}
+        for node in reversed(self._graph):
+            if node in needed and node not in self._known:
+                needed.update(value.producer() for value in self._reads[node])
+        self._nodes = [node for node in self._graph if node in needed and node not in self._constant]
         self._weights = {node: 1 + operations_of(self._analysis, [node]) for node in self._nodes}
 
     def with_dependants(self, excluded: set[ir.Node]) -> set[ir.Node]:
@@ -160,7 +169,7 @@ class _Graph:
         found, pending = set(), list(values)
         while pending:
             maker = pending.pop().producer()
-            if maker is not None and maker in self._constant and maker not in found:
+            if maker is not None and maker in self._constant and not (maker in self._known or maker in found):
                 found.add(maker)
                 pending += self._reads[maker]
         return found
