@@ -88,10 +88,10 @@ def test_an_assumed_target_is_called_so(cli):
 
 
 def test_several_models_give_the_worst_status(cli):
-    outcome = cli("check relu.onnx mish.onnx --target 8.2 --no-builder --json")
+    outcome = cli("check relu.onnx mish.onnx --target 8.2 --no-builder --json -j 1")
     assert (outcome.status, outcome.json["verdict"]) == (1, "blocked")
     assert [each["model"] for each in outcome.json["findings"]] == ["mish.onnx"]
-    outcome = cli("check absent.onnx relu.onnx --no-builder")
+    outcome = cli("check absent.onnx relu.onnx --no-builder -j 1")
     assert (outcome.status, outcome.out.split()[0], outcome.err.count("\n")) == (2, "READY", 1)
 
 
