@@ -9,7 +9,8 @@ from onnxmend.targets import resolve_target
 from onnxmend.verification.outputs import Decoder
 from tests.harness import parse
 
-RANKING = """m (float[2, 9] x) => (float[2, 3] scores, int64[2, 3] classes, float[2, 9] plain, float[2] found) {
+RANKING = """m (float[2, 9] x)
+    => (float[2, 3] scores, int64[2, 3] classes, float[2, 9] plain, float[2] found) {
     k = Constant<value_ints = [3]>()
     scores, classes = TopK(x, k)
     found = ReduceMax<axes = [1], keepdims = 0>(scores)

@@ -60,8 +60,10 @@ class Gauge:
             # A fixed number of rows comes first, or after a smaller batch.
             axis = self._row_axes[name]
             axis = int(np.argmax(ours.shape[:2])) if axis is None else axis
+            while axis > 0 and len(ours) == len(theirs) == 1:
+                ours, theirs, axis = ours[0], theirs[0], axis - 1
             tables[ours.shape[: axis + 1], theirs.shape[: axis + 1]][name] = ours, theirs
-        batches = {shape[:-1] for shape, _ in tables if shape[-1] > 1}
+        batches = {shape[:-1] or (1,) for shape, _ in tables if shape[-1] > 1}
         for (shape, _), table in tables.items():
             counts = {
                 name: pair for name, pair in table.items() if shape in batches and _is_count(*pair, shape)
