@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnxmend.analysis.cost import cost_of
 from onnxmend.model.profile import make_profile
 from onnxmend.rewriting import Wishes
 from tests.bounding.support import assert_same, assert_static, model_of, output_names, random_boxes, read
@@ -158,3 +159,8 @@ def test_a_native_one_stays_unless_static_shapes_are_asked_for():
     result = repaired(model, "8.5", wishes=Wishes(static=True))
     assert "NonMaxSuppression" not in op_types(result)
     assert_same(model, result, [feed])
+
+
+def test_the_cost_counts_one_further_tile_and_not_the_most_there_could_be():
+    model, _ = nms(np.zeros((1, 20_000, 4), np.float32), np.zeros((1, 1, 20_000), np.float32), 10)
+    assert 256**2 < cost_of(workspace(repaired(model)).analysis).operations < 10**7

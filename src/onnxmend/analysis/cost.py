@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxmend.analysis import dims
+from onnxmend.analysis.control_flow import runs_to_its_count
 from onnxmend.analysis.facts import NotKnown, Varies
 from onnxmend.analysis.kernels import MOVERS
 from onnxmend.analysis.operation import Operation
@@ -56,7 +57,8 @@ def operations_of(analysis: Analysis, nodes: Iterable[ir.Node]) -> float:
 
 
 def _repeats(op: Operation) -> float:
-    limit = op.optional(0) if op.op_type == "Loop" else None
+    """A Loop that may stop early counts once: its limit says little about how long it runs."""
+    limit = op.optional(0) if op.op_type == "Loop" and runs_to_its_count(op) else None
     most = dims.high(limit.items.item()) if limit is not None and limit.items is not None else 1
     return most if 0 <= most < 2**31 - 1 else 1
 
