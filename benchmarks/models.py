@@ -11,7 +11,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 FULL_SIZE_DETECTORS = ("maskrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn")
-DETECTORS = (*FULL_SIZE_DETECTORS, "ssdlite320_mobilenet_v3_large")
+DETECTORS = (*FULL_SIZE_DETECTORS, "fcos_resnet50_fpn")
 TRANSFORMERS = ("swin_t",)
 DOWNLOADS = {"all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2"}
 REAL = (*DETECTORS, *TRANSFORMERS, *DOWNLOADS)

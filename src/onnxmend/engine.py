@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -94,28 +94,35 @@ class _Repair:
         """Whether anything changed. After a change to the whole model, facts are stale, so that ends it."""
         rules = [rule for rule in self.rules if rule.stage == stage]
         changed = False
-        for rule in rules:
-            if isinstance(rule, ModelRule) and self._apply_to_model(rule):
+        waiting = (rule for rule in rules if isinstance(rule, ModelRule))
+        while due := self._next_due(waiting):
+            if self._apply_to_model(*due):
                 if stage != Stage.TIDY:
                     return True
                 changed = True
         return self._apply_to_nodes(RuleIndex(rules)) or changed
 
-    def _apply_to_model(self, rule: ModelRule) -> bool:
-        if rule.rewrite is None:
-            return False
-        # Rules that share one rewrite are served by one run of it.
-        served = [r for r in self.rules if isinstance(r, ModelRule) and r.rewrite is rule.rewrite]
-        if rule is not served[0]:
-            return False
-        findings = [
-            finding(self.work, each, fault, fault.subject)
-            for each in served
-            for fault in model_faults(each, self.work)
-            if _is_due(each, fault)
-        ]
-        if not findings:
-            return False
+    def _next_due(self, waiting: Iterator[ModelRule]) -> tuple[list[ModelRule], list[Finding]] | None:
+        """The rules that the next rewrite with work to do serves, and what they found."""
+        with self.work.at_rest():
+            for rule in waiting:
+                # Rules that share one rewrite are served by one run of it.
+                served = [r for r in self.rules if isinstance(r, ModelRule) and r.rewrite is rule.rewrite]
+                if rule.rewrite is None or rule is not served[0]:
+                    continue
+                findings = [
+                    finding(self.work, each, fault, fault.subject)
+                    for each in served
+                    for fault in model_faults(each, self.work)
+                    if _is_due(each, fault)
+                ]
+                if findings:
+                    return served, findings
+        return None
+
+    def _apply_to_model(self, served: list[ModelRule], findings: list[Finding]) -> bool:
+        rule = served[0]
+        assert rule.rewrite is not None
         self.progress(f"Repairing: {findings[0].rule}")
         before = list(self.work.nodes())
         try:
@@ -135,7 +142,7 @@ class _Repair:
         pending, changed = deque(self.work.nodes()), False
         while pending:
             node = pending.popleft()
-            if not _is_live(node):
+            if not (index.rules_for(node) and _is_live(node)):
                 continue
             for rule, fault in index.faults_at(self.work.site(node)):
                 made = self._rewrite(rule, fault, node) if _is_due(rule, fault) else None

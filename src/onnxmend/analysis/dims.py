@@ -198,12 +198,17 @@ def spelt_as_range(dim: Dim) -> str:
 
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is proven."""
-    return high(left) <= low(right) or high(left - right) <= 0
+    if high(left) <= low(right):
+        return True
+    # Nothing can cancel against a number, so the bounds have then said all.
+    return isinstance(left, Expr) and isinstance(right, Expr) and high(left - right) <= 0
 
 
 def differ(left: Dim, right: Dim) -> bool:
     """Whether `left != right` is proven."""
-    return at_most(left + 1, right) or at_most(right + 1, left)
+    if isinstance(left, Expr) and isinstance(right, Expr):
+        return at_most(left + 1, right) or at_most(right + 1, left)
+    return high(left) < low(right) or high(right) < low(left)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -387,6 +392,8 @@ def _upper_bound(dim: Dim, depth: int) -> Bound:
 
 
 def _term_upper_bound(monomial: Monomial, factor: int) -> Bound:
+    if len(monomial) == 1:
+        return factor * (monomial[0].high if factor > 0 else monomial[0].low)
     ends: list[Bound] = [factor]
     for atom in monomial:
         corners = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]

@@ -87,6 +87,8 @@ class Fact:
     @property
     def largest_size(self) -> float:
         """The most elements that it can have over the profile; infinite if there is no bound."""
+        if (size := self.size) is not None:
+            return size
         highs = [math.inf] if self.shape is None else [high(dim) for dim in self.shape]
         return 0 if 0 in highs else math.prod(highs)
 

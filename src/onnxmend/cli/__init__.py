@@ -5,6 +5,8 @@ Commands import the pipeline only once they run, so that `--help` needs none of 
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -13,6 +15,8 @@ import click
 
 from onnxmend.cli import build, check, explain, fix, inspect, preview, reduce, targets, verify
 from onnxmend.cli.exits import run
+
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 class _Group(click.Group):
@@ -35,4 +39,7 @@ def onnxmend() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # Modules and graphs are many small objects that stay alive, so searching them for garbage seldom pays.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     sys.exit(run(onnxmend, list(sys.argv[1:] if arguments is None else arguments)))

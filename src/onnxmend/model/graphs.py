@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
+    # Every pass asks this of every node, and the mapping's own `values` is several times slower.
+    for attribute in node.attributes.data.values():
+        if (kind := attribute.type) == _GRAPH:
             found.append(attribute.value)
-        elif attribute.type == ir.AttributeType.GRAPHS:
+        elif kind == _GRAPHS:
             found.extend(attribute.value)
     return found
 
@@ -37,7 +40,8 @@ def captured_values(node: ir.Node) -> list[ir.Value]:
 
 def dependencies(node: ir.Node) -> list[ir.Value]:
     """Everything that must exist before a node can run."""
-    return [value for value in node.inputs if value is not None] + captured_values(node)
+    operands = [value for value in node.inputs if value is not None]
+    return operands + captured_values(node) if subgraphs(node) else operands
 
 
 def in_order(graph: ir.Graph, needs: Callable[[ir.Node], list[ir.Value]] = dependencies) -> list[ir.Node]:
@@ -53,8 +57,10 @@ def in_order(graph: ir.Graph, needs: Callable[[ir.Node], list[ir.Value]] = depen
             elif node not in seen:
                 seen.add(node)
                 pending.append((node, True))
-                producers = (value.producer() for value in reversed(needs(node)))
-                pending.extend((p, False) for p in producers if p and p not in seen and p.graph is graph)
+                for value in reversed(needs(node)):
+                    producer = value.producer()
+                    if producer not in seen and producer is not None and producer.graph is graph:
+                        pending.append((producer, False))
     return list(placed)
 
 

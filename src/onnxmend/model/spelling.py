@@ -26,6 +26,10 @@ _ATTRIBUTE_TYPES = {
     "tensors": AttributeProto.TENSORS,
     "graphs": AttributeProto.GRAPHS,
 }
+_TENSOR_TEXT = [
+    onnx.TensorProto.DESCRIPTOR.fields_by_name[name]
+    for name in ("name", "doc_string", "external_data", "metadata_props")
+]
 
 
 def respell(model: onnx.ModelProto, weights: Weights) -> None:
@@ -45,7 +49,12 @@ def respell(model: onnx.ModelProto, weights: Weights) -> None:
 
 def escape_foreign_text(message: Any) -> None:
     """Escape text that is not UTF-8, which protobuf reads but will not write."""
-    for field, value in message.ListFields():
+    # Listing a tensor's fields would copy its weights.
+    is_tensor = isinstance(message, onnx.TensorProto)
+    fields = (
+        [(each, getattr(message, each.name)) for each in _TENSOR_TEXT] if is_tensor else message.ListFields()
+    )
+    for field, value in fields:
         if field.type == FieldDescriptor.TYPE_STRING:
             if isinstance(value, bytes):
                 setattr(message, field.name, _escaped(value))

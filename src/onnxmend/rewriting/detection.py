@@ -27,13 +27,16 @@ class RuleIndex:
         self._rules = sorted((r for r in rules if isinstance(r, NodeRule)), key=lambda r: r.op_types is None)
         self._by_operator: dict[str | None, list[NodeRule]] = {}
 
-    def faults_at(self, site: Site) -> Iterator[tuple[NodeRule, Fault]]:
-        op_type = site.op_type if site.node.domain == "" else None
+    def rules_for(self, node: ir.Node) -> list[NodeRule]:
+        op_type = node.op_type if node.domain == "" else None
         if op_type not in self._by_operator:
             self._by_operator[op_type] = [
                 r for r in self._rules if r.op_types is None or op_type in r.op_types
             ]
-        for rule in self._by_operator[op_type]:
+        return self._by_operator[op_type]
+
+    def faults_at(self, site: Site) -> Iterator[tuple[NodeRule, Fault]]:
+        for rule in self.rules_for(site.node):
             try:
                 fault = rule.find(site)
             except Exception as error:
@@ -56,16 +59,17 @@ def detect(
     refusal: Callable[[Rule, object], str] = lambda rule, subject: "",
 ) -> list[Finding]:
     """Each finding once: the model's first, then the nodes' in order."""
-    found: list[tuple[Rule, Fault, object]] = [
-        (rule, fault, fault.subject)
-        for rule in rules
-        if isinstance(rule, ModelRule)
-        for fault in model_faults(rule, work)
-    ]
     index = RuleIndex(rules)
-    found += [
-        (rule, fault, node) for node in work.nodes() for rule, fault in index.faults_at(work.site(node))
-    ]
+    with work.at_rest():
+        found: list[tuple[Rule, Fault, object]] = [
+            (rule, fault, fault.subject)
+            for rule in rules
+            if isinstance(rule, ModelRule)
+            for fault in model_faults(rule, work)
+        ]
+        found += [
+            (rule, fault, node) for node in work.nodes() for rule, fault in index.faults_at(work.site(node))
+        ]
     findings = [finding(work, rule, fault, subject, refusal(rule, subject)) for rule, fault, subject in found]
     return list(dict.fromkeys(findings))
 

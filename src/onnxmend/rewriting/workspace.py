@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -19,6 +21,8 @@ from onnxmend.model.profile import Profile
 from onnxmend.model.provenance import record_origins
 from onnxmend.rewriting.signals import NeedsOpset
 from onnxmend.targets import Target
+
+_T = TypeVar("_T")
 
 _SHARED_CONSTANT_BYTES = 4096
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
@@ -73,8 +77,11 @@ class Workspace:
         """That of the original once it is folded, when more of its shapes are known."""
         self.folded_growth = 0
         """The bytes that folding has added to the file."""
+        self.unrolled_nodes = 0
+        """The copies that unrolling has made. Nested Loops multiply, so no limit on one Loop bounds them."""
         self._constants: dict[tuple[object, ...], ir.Value] = {}
         self._counts: Counter[str] = Counter()
+        self._surveys: dict[Callable[[Workspace], Any], Any] | None = None
         self._names = {value.name for graph in model.graphs() for value in values_of(graph)}
         self._names.update(node.name for node in self.nodes())
         record_origins(model)
@@ -96,8 +103,25 @@ class Workspace:
         """Analyse again. Edits keep facts true, but what lies downstream may now be better known."""
         self.analysis = Analysis(self.model, self.profile, self.examples)
 
+    @contextlib.contextmanager
+    def at_rest(self) -> Iterator[None]:
+        """A stretch in which the model is only looked at, so that rules can share their surveys of it."""
+        self._surveys = {}
+        try:
+            yield
+        finally:
+            self._surveys = None
+
+    def surveyed(self, survey: Callable[[Workspace], _T]) -> _T:
+        """`survey(self)`, worked out once while the model is at rest. The result is not to be changed."""
+        if self._surveys is None:
+            return survey(self)
+        if survey not in self._surveys:
+            self._surveys[survey] = survey(self)
+        return cast(_T, self._surveys[survey])
+
     def nodes(self) -> Iterator[ir.Node]:
-        return walk(self.model.graph)
+        return walk(self.model.graph) if self._surveys is None else iter(self.surveyed(_all_nodes))
 
     def site(self, node: ir.Node) -> Site:
         return Site(node, self)
@@ -158,6 +182,10 @@ class Site(Operation):
         """Whether the parser sees an operand as a tensor and not as weights, even if it never varies."""
         value = self.operand(key)
         return value is not None and not is_literal(value)
+
+
+def _all_nodes(work: Workspace) -> list[ir.Node]:
+    return list(walk(work.model.graph))
 
 
 def is_literal(value: ir.Value) -> bool:

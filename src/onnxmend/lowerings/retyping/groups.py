@@ -47,6 +47,8 @@ _Tie = tuple[ir.Node, str, ir.DataType]
 
 
 def groups_of(work: Workspace, dtypes: Container[ir.DataType]) -> list[Group]:
+    if not any(dtype in dtypes for dtype in work.surveyed(_types_in)):
+        return []
     members: dict[_Tie, list[ir.Value]] = defaultdict(list)
     weights: dict[_Tie, list[tuple[ir.Node, int]]] = defaultdict(list)
     ties_of: dict[ir.Value, list[_Tie]] = defaultdict(list)
@@ -79,6 +81,11 @@ def groups_of(work: Workspace, dtypes: Container[ir.DataType]) -> list[Group]:
         group.values = list(dict.fromkeys(group.values))
         group.bindings = [value for value in group.values if _is_binding(work, value)]
     return groups
+
+
+def _types_in(work: Workspace) -> set[ir.DataType | None]:
+    graphs = [work.model.graph, *(body for node in work.nodes() for body in subgraphs(node))]
+    return {work.analysis[value].dtype for graph in graphs for value in values_of(graph)}
 
 
 def _ports(site: Site) -> Iterator[tuple[ir.Value, str, int | None]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import onnx_ir as ir
@@ -59,6 +60,10 @@ class Survey:
         self.nodes = [node for node in work.nodes() if not self.tensors.isdisjoint(node.outputs)]
         """Those that compute a shape tensor, in order."""
 
+    @cached_property
+    def all_offences(self) -> list[tuple[ir.Node, Offence]]:
+        return [(node, each) for node in self.nodes for each in self.offences(node)]
+
     def offences(self, node: ir.Node) -> list[Offence]:
         """What arises at this node, and is not just handed on to it."""
         found = {each.kind: each for each in _of_operator(self.work.site(node))}
@@ -85,11 +90,10 @@ class Survey:
 
 
 def faults(work: Workspace, kind: Kind) -> Iterator[Fault]:
-    survey = Survey(work)
-    for node in survey.nodes:
-        for each in survey.offences(node):
-            if each.kind == kind:
-                yield replace(each.fault, subject=node, surfaces_at=survey.sized_by(node))
+    survey = work.surveyed(Survey)
+    for node, each in survey.all_offences:
+        if each.kind == kind:
+            yield replace(each.fault, subject=node, surfaces_at=survey.sized_by(node))
 
 
 def shape_inputs(work: Workspace) -> set[ir.Value]:
