@@ -20,7 +20,7 @@ from onnxmend.model.staging import StagedOutput, refuse_to_replace
 from onnxmend.model.weights import SMALL_TENSOR_BYTES
 from onnxmend.model.wiring import subgraphs
 
-__all__ = ["StagedOutput", "serialize_model", "write_model"]
+__all__ = ["StagedOutput", "fits_in_one_file", "serialize_model", "write_model"]
 
 # Protobuf ends at 2 GiB, and the nodes need room too.
 MAX_INLINE_BYTES = 1_900_000_000
@@ -33,7 +33,7 @@ def write_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
     data_path = path.with_name(path.name + ".data")
     refuse_to_replace(path, source_files(model))
     try:
-        if sum(_size(tensor) for _, tensor in tensor_holders(model)) <= MAX_INLINE_BYTES:
+        if fits_in_one_file(model):
             proto = serialize_model(model)
         else:
             refuse_to_replace(data_path, source_files(model))
@@ -42,6 +42,10 @@ def write_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
         path.write_bytes(proto.SerializeToString(deterministic=True))
     except OSError as error:
         raise InputError(f"Cannot write {path.name!r}: {error.strerror or error}.") from error
+
+
+def fits_in_one_file(model: ir.Model) -> bool:
+    return sum(_size(tensor) for _, tensor in tensor_holders(model)) <= MAX_INLINE_BYTES
 
 
 def serialize_model(model: ir.Model) -> onnx.ModelProto:
