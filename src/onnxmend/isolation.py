@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
 from onnxmend.errors import OnnxmendError
+from onnxmend.memory import be_first_to_go, excess_memory
 from onnxmend.progress import Progress, silent
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from onnxmend.isolation im
 _GREETING = b"onnxmend worker\n"
 _LONGEST_WAIT = 1e6
 _ORPHAN_GRACE = 10.0
+_WATCH_SECONDS = 0.05
 
 _replies: IO[bytes] | None = None
 _reply_lock = threading.Lock()
@@ -40,7 +42,7 @@ class ChildFailed(OnnxmendError):
 
 
 class ChildCrashed(ChildFailed):
-    """The child process died."""
+    """The child process died, or was ended before it used up the machine's memory."""
 
 
 class ChildTimedOut(ChildFailed):
@@ -91,8 +93,10 @@ class Worker:
         while (left := deadline - time.monotonic()) > 0:
             try:
                 # Short waits, because Ctrl-C does not interrupt a lock on Windows.
-                reply = child.replies.get(timeout=min(left, 0.2))
+                reply = child.replies.get(timeout=min(left, _WATCH_SECONDS))
             except queue.Empty:
+                if held := excess_memory(child.process.pid):
+                    raise ChildCrashed(f"the process ran out of memory at {held / 1e6:,.0f} MB") from None
                 continue
             if reply is None:
                 raise ChildCrashed(child.cause_of_death())
@@ -204,6 +208,7 @@ def _serve() -> None:
     global _replies
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     _die_with_parent(int(sys.argv[1]))
+    be_first_to_go()
     # The channel moves to private descriptors, out of reach of code that prints or prompts.
     incoming, _replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

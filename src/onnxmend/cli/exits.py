@@ -72,7 +72,7 @@ def _signals_as_exceptions() -> Iterator[None]:
             signal.signal(each, signal.SIG_IGN)
         raise _Stopped(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
     previous = {each: signal.getsignal(each) for each in numbers}
     for each, handler in previous.items():
         if handler is not signal.SIG_IGN:
