@@ -72,9 +72,9 @@ class _Repair:
         for _ in range(MOST_ROUNDS):
             sort_nodes(work.model.graph)
             self.progress("Folding constants")
-            fold(work)
-            work.folded_cost = work.folded_cost or cost_of(work.analysis)
             try:
+                fold(work)
+                work.folded_cost = work.folded_cost or cost_of(work.analysis)
                 if not any(self._run_stage(stage) for stage in Stage if stage != Stage.TIDY):
                     return
             except NeedsOpset as needed:

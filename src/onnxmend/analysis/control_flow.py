@@ -14,6 +14,10 @@ from onnxmend.analysis.facts import Dims, Fact, NotKnown, Varies
 from onnxmend.analysis.operation import Operation, normalise_axis
 from onnxmend.analysis.shapes.table import agreed, one_of
 from onnxmend.analysis.symbolic import with_items
+from onnxmend.model.graphs import subgraphs
+
+# Each level visits its body several times, so deeper nests take exponential time.
+MOST_FOLLOWED_LOOPS = 4
 
 
 def truth_of(fact: Fact) -> bool | None:
@@ -110,8 +114,9 @@ def _fixed_point(
         _is_copy(result, state)
         for state, result in zip(body.inputs[len(leading) :], body.outputs[results_from:], strict=False)
     ]
+    kept = "tensor" if _loop_depth(op.node) <= MOST_FOLLOWED_LOOPS else None
     carried = [
-        fact if same else Fact(fact.dtype, fact.shape if fact.kind == "tensor" else None, kind=fact.kind)
+        fact if same else Fact(fact.dtype, fact.shape if fact.kind == kept else None, kind=fact.kind)
         for fact, same in zip(initial, unchanged, strict=False)
     ]
     while True:
@@ -121,6 +126,11 @@ def _fixed_point(
         if all(new is old for new, old in zip(widened, carried, strict=True)):
             return carried, outputs
         carried = widened
+
+
+def _loop_depth(node: ir.Node) -> int:
+    inner = max((_loop_depth(each) for body in subgraphs(node) for each in body), default=0)
+    return inner + (node.op_type in ("Loop", "Scan"))
 
 
 def _is_copy(value: ir.Value, source: ir.Value) -> bool:

@@ -23,7 +23,7 @@ def output_dtype(op: Operation, index: int) -> ir.DataType | None:
     if op.signature is None or op.signature.deprecated:
         return _foreign_dtype(op, index)
     if op.op_type == "Cast":
-        return ir.DataType(op.attr("to"))
+        return next((dtype for dtype in ir.DataType if dtype and dtype == op.attr("to")), None)
     if op.op_type == "ConstantOfShape":
         return ir.DataType.FLOAT if op.attr("value") is None else dtype_of(op.attr("value"))
     variable = op.signature.output_type(index)

@@ -151,9 +151,17 @@ def _with_onnxruntime(op: Operation, operands: Operands) -> list[Array] | None:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        outputs = session.run(None, {name: np.array(x, order="C") for name, x in given.items()})
+        outputs = session.run(None, {name: _as_input(x) for name, x in given.items()})
     except Exception:  # onnxruntime's errors share no base class; a node that fails is left unfolded
         return None
     if not all(isinstance(output, np.ndarray) for output in outputs):
         return None
     return [outputs.pop(0) if name else np.zeros(0) for name in node.output]
+
+
+def _as_input(operand: Array) -> Array:
+    """onnxruntime would take bytes for the text of their repr."""
+    if operand.dtype.kind not in "OS":
+        return np.array(operand, order="C")
+    texts = [each.decode() if isinstance(each, bytes) else each for each in operand.flat]
+    return np.array(texts, object).reshape(operand.shape)

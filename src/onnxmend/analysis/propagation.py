@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from onnxmend.analysis.allowance import Allowance
 from onnxmend.analysis.control_flow import if_facts, loop_facts, scan_facts
 from onnxmend.analysis.dtypes import output_dtype
 from onnxmend.analysis.facts import Array, Dims, Fact, NotKnown, Varies, could_set_sizes_from_data
@@ -44,6 +45,7 @@ class Analysis:
     def __init__(self, model: ir.Model, profile: Profile, examples: Examples = ()) -> None:
         self.model = model
         self.mismatches: dict[ir.Node, str] = {}
+        self._allowance = Allowance(model)
         self._facts: MutableMapping[ir.Value, Fact] = input_facts(model, profile, examples)
         self.visit_body(model.graph, [])
 
@@ -137,8 +139,9 @@ class Analysis:
     def _with_contents(self, op: Operation, results: list[Fact]) -> list[Fact]:
         if not results or op.node in self.mismatches:
             return results
-        small = all(fact.tensor is not None and fact.largest_size <= EAGER_ELEMENTS for fact in op.facts)
-        is_constant = small and results[0].varies == Varies.NEVER
+        is_constant = results[0].varies == Varies.NEVER and all(
+            fact.tensor is not None and fact.largest_size <= EAGER_ELEMENTS for fact in op.facts
+        )
         if is_constant and (computed := self._computed(op, results, EAGER_ELEMENTS)):
             return computed
         try:
@@ -152,7 +155,10 @@ class Analysis:
         ]
 
     def _computed(self, op: Operation, results: list[Fact], most_elements: int) -> list[Fact] | None:
-        if any(_expected_size(op, fact) > most_elements for fact in results) or op.node in self.mismatches:
+        sizes = [_expected_size(op, fact) for fact in results]
+        if any(size > most_elements for size in sizes) or op.node in self.mismatches:
+            return None
+        if not self._allowance.grants(op, sum(sizes)):
             return None
         operands = [None if value is None else self[value].value for value in op.node.inputs]
         try:

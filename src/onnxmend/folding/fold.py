@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Array, Fact, NotKnown, Varies
 from onnxmend.analysis.control_flow import truth_of
-from onnxmend.folding.control_flow import body_size, settle_if, unroll_loop
+from onnxmend.analysis.propagation import EAGER_ELEMENTS
+from onnxmend.folding.control_flow import body_size, constant_trips, settle_if, unroll_loop
 from onnxmend.folding.shortcuts import passed_through
 from onnxmend.model.graphs import is_used, remove_dead_code, remove_node, subgraphs, walk
+from onnxmend.model.save import fits_in_one_file
 from onnxmend.rewriting import Decline, Site, Workspace, edit
 from onnxmend.rewriting.workspace import QUANTISERS
 
@@ -25,6 +28,7 @@ MOST_TOTAL_GROWTH_BYTES = 1 << 22
 MOST_FOLDED_ELEMENTS = 1 << 22
 MOST_UNROLLED_TRIPS = 8
 MOST_UNROLLED_NODES = 1024
+MOST_UNROLLED_IN_ALL = 8192
 
 _FREE_GROWTH_BYTES = 256
 
@@ -45,6 +49,7 @@ class _Folder:
         self.work = work
         self.restructured = False
         self._quantised: set[ir.Value] = set()
+        self._left_on_disk: set[ir.Value] = set()
 
     def run(self, graph: ir.Graph) -> None:
         pending = deque(graph)
@@ -82,6 +87,9 @@ class _Folder:
             return False
         if node.op_type == "Constant":
             contents = [facts[0].tensor]
+        elif self._needs_weights_from_disk(site, facts):
+            self._left_on_disk.update(wanted)
+            return False
         elif self._affords(site, facts):
             contents = [self._contents(value) for value in wanted]
         else:
@@ -90,6 +98,21 @@ class _Folder:
             return False
         self._store(site, wanted, contents)
         return True
+
+    def _needs_weights_from_disk(self, site: Site, results: list[Fact]) -> bool:
+        """In a model too large for one file, folding weights one by one would bring them all into memory."""
+        if all(fact.tensor is not None or fact.size == 0 for fact in results):
+            return False
+        return not self._left_on_disk.isdisjoint(site.node.inputs) or any(
+            isinstance(fact.tensor, ir.ExternalTensor)
+            and fact.largest_size > EAGER_ELEMENTS
+            and self._is_huge
+            for fact in site.facts
+        )
+
+    @cached_property
+    def _is_huge(self) -> bool:
+        return not fits_in_one_file(self.work.model)
 
     def _contents(self, value: ir.Value) -> Array | None:
         fact = self.work.analysis[value]
@@ -129,18 +152,25 @@ class _Folder:
         source = passed_through(site) if site.node.domain == "" else None
         if source is None or (site.op_type == "Identity" and site.node.outputs[0].is_graph_output()):
             return False
-        with edit(self.work, site, RULE) as g:
+        with contextlib.suppress(Decline), edit(self.work, site, RULE) as g:
             g.replace(site.node, g.tensor(source))
-        return True
+        return site.node.graph is None
 
     def _unroll(self, site: Site) -> bool:
-        if site.op_type != "Loop" or site.node.domain:
+        if site.op_type != "Loop" or site.node.domain or _unrolled_size(site) > MOST_UNROLLED_IN_ALL:
             return False
         most = min(MOST_UNROLLED_TRIPS, max(1, MOST_UNROLLED_NODES // max(1, body_size(site))))
         with contextlib.suppress(Decline, NotKnown), edit(self.work, site, RULE) as g:
-            g.replace(site.node, unroll_loop(site, g, most))
+            g.replace(site.node, unroll_loop(site, g, most, MOST_UNROLLED_IN_ALL))
             self.restructured = True
         return site.node.graph is None
+
+
+def _unrolled_size(site: Site) -> int:
+    """The nodes that it comes to if every short Loop in it is unrolled."""
+    inner = sum(_unrolled_size(site.work.site(node)) for body in subgraphs(site.node) for node in body)
+    trips = constant_trips(site) if site.op_type == "Loop" and not site.node.domain else None
+    return inner * trips if trips is not None and trips <= MOST_UNROLLED_TRIPS else inner + 1
 
 
 def _bytes(fact: Fact) -> int:

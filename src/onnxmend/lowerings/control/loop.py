@@ -22,6 +22,7 @@ from onnxmend.rewriting.drafting import Restate, plain_copy
 
 MOST_UNROLLED_TRIPS = 512
 MOST_UNROLLED_NODES = 20_000
+MOST_UNROLLED_IN_ALL = 30_000
 
 
 class State(NamedTuple):
@@ -153,7 +154,8 @@ class Loop:
 
 @lowering("Loop")
 def unroll(site: Site, g: Emitter) -> list[Tensor]:
-    return unroll_loop(site, g, min(MOST_UNROLLED_TRIPS, MOST_UNROLLED_NODES // max(1, body_size(site))))
+    most = min(MOST_UNROLLED_TRIPS, MOST_UNROLLED_NODES // max(1, body_size(site)))
+    return unroll_loop(site, g, most, MOST_UNROLLED_IN_ALL)
 
 
 def unroll_because(site: Site, g: Emitter, why: str) -> list[Tensor]:
