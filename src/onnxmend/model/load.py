@@ -11,6 +11,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from onnxmend.errors import InputError
+from onnxmend.model.malformed import check_nodes
 from onnxmend.model.sniff import HEAD_BYTES, describe_file, describe_folder
 from onnxmend.model.spelling import escape_foreign_text, respell
 from onnxmend.model.weights import Weights
@@ -113,6 +114,7 @@ def _convert(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
     escape_foreign_text(proto)
     respell(proto, weights)
     check_wiring(proto)
+    check_nodes(proto)
     try:
         model = ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError) as error:

@@ -94,11 +94,11 @@ def _check_nodes(
     scopes = [*outer, scope]
     for scope.current, node in enumerate(nodes):
         if not node.op_type:
-            raise InputError(f"{_describe(node)} has no operator")
+            raise InputError(f"{describe_node(node)} has no operator")
         body.calls[node.domain, node.op_type, node.overload] += 1
         for name in node.input:
             if name and not _follow(name, scopes):
-                raise InputError(f"{_describe(node)} reads the tensor {name!r}, which is never produced")
+                raise InputError(f"{describe_node(node)} reads the tensor {name!r}, which is never produced")
         for graph in subgraphs(node):
             _check_graph(graph, scopes, body)
     if any(maker >= reader for reader, maker in scope.edges):
@@ -116,10 +116,12 @@ def _find_makers(nodes: Sequence[onnx.NodeProto], given: Iterable[str]) -> dict[
         for name in filter(None, node.output):
             if name in makers:
                 first = (
-                    "an input or initializer" if makers[name] == _GIVEN else _describe(nodes[makers[name]])
+                    "an input or initializer"
+                    if makers[name] == _GIVEN
+                    else describe_node(nodes[makers[name]])
                 )
                 raise InputError(
-                    f"the tensor {name!r} is produced twice: by {first} and by {_describe(node)}"
+                    f"the tensor {name!r} is produced twice: by {first} and by {describe_node(node)}"
                 )
             makers[name] = index
     return makers
@@ -149,7 +151,9 @@ def _check_acyclic(nodes: Sequence[onnx.NodeProto], edges: list[tuple[int, int]]
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
-        raise InputError(f"the graph has a cycle through {_describe(nodes[min(error.args[1])])}") from error
+        raise InputError(
+            f"the graph has a cycle through {describe_node(nodes[min(error.args[1])])}"
+        ) from error
 
 
 def _check_calls(main: _Body, functions: dict[_Operator, _Body]) -> None:
@@ -173,7 +177,7 @@ def _check_calls(main: _Body, functions: dict[_Operator, _Body]) -> None:
         )
 
 
-def _describe(node: onnx.NodeProto) -> str:
+def describe_node(node: onnx.NodeProto) -> str:
     if node.name:
         return f"the node {node.name!r}"
     return f"the {node.op_type!r} node that makes {next(iter(node.output), '')!r}"
