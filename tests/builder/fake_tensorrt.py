@@ -85,7 +85,7 @@ class OnnxParser:
     def __init__(self, network, logger):
         self._network, self._logger = network, logger
         if _RELEASE >= (7, 2):
-            self.parse_from_file = lambda path: self.parse(Path(path).read_bytes())
+            self.parse_from_file = lambda path: self.parse(Path(os.fsdecode(path)).read_bytes())
 
     def parse(self, data):
         self._network.script = json.loads(data)

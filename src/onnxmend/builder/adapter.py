@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,7 +69,7 @@ def parse(model: Path) -> Parsed:
     parser, network = _session.parser, _session.network
     _session.log.clear()
     from_file = hasattr(parser, "parse_from_file")
-    if not (parser.parse_from_file(str(model)) if from_file else parser.parse(model.read_bytes())):
+    if not (parser.parse_from_file(os.fsencode(model)) if from_file else parser.parse(model.read_bytes())):
         reported = [_parser_error(parser.get_error(index)) for index in range(parser.num_errors)]
         return Parsed(parse_errors(reported, _session.log))
     inputs = [network.get_input(index) for index in range(network.num_inputs)]

@@ -18,6 +18,8 @@ from onnxmend.errors import InputError
 
 LogSource = str | os.PathLike[str] | IO[bytes] | IO[str]
 
+MOST_UNPACKED_BYTES = 1 << 30
+
 _BLOCK = 1 << 18
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -58,7 +60,8 @@ def _is_path(text: str) -> bool:
 
 def _decoded(stream: IO[bytes] | IO[str] | gzip.GzipFile) -> Iterator[str]:
     block = stream.read(_BLOCK)
-    if isinstance(block, bytes) and block.startswith(b"\x1f\x8b") and stream.seekable():
+    is_unpacked = isinstance(stream, gzip.GzipFile)
+    if isinstance(block, bytes) and block.startswith(b"\x1f\x8b") and not is_unpacked and stream.seekable():
         stream.seek(-len(block), io.SEEK_CUR)
         yield from _decoded(gzip.GzipFile(fileobj=stream))  # type: ignore[arg-type]
         return
@@ -68,6 +71,8 @@ def _decoded(stream: IO[bytes] | IO[str] | gzip.GzipFile) -> Iterator[str]:
     )
     while block:
         yield block if isinstance(block, str) else decoder.decode(block)
+        if is_unpacked and stream.tell() > MOST_UNPACKED_BYTES:
+            raise InputError(f"The log unpacks to more than the limit of {MOST_UNPACKED_BYTES:,} bytes.")
         block = stream.read(_BLOCK)
 
 

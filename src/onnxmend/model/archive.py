@@ -73,8 +73,13 @@ def _read(archive: zipfile.ZipFile) -> Archive | None:
     return Archive(model, beside("labels.txt"), beside("metadata_properties.json"))
 
 
+def is_plain(member: zipfile.ZipInfo) -> bool:
+    """Whether a member needs no password, and cannot unpack to more than the size that it states."""
+    return not member.flag_bits & 1 and member.compress_type in _METHODS
+
+
 def _contents(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limit: int) -> bytes:
-    if member.flag_bits & 1 or member.compress_type not in _METHODS:
+    if not is_plain(member):
         raise InputError("is encrypted, or compressed in an unusual way: unpack it first")
     if member.file_size > limit:
         size = f"{member.file_size:,} bytes, where the limit is {limit:,}"

@@ -16,7 +16,7 @@ from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.results import BuildReport
 from onnxmend.progress import Progress, silent
 from onnxmend.targets import resolve_target
-from onnxmend.verification.samples import SampleSource
+from onnxmend.verification.samples import SampleSource, files_among
 
 # Classic TensorRT times its kernels, which takes long on a small board.
 ENGINE_TIME_LIMIT = 3600.0
@@ -42,6 +42,7 @@ def build(
         other = f"{release.title} is not installed here: build on the machine that has it."
         raise InputError(NO_BUILDER if target is None or release.is_rtx else other)
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
+    protected = [*source_files(job.model), *files_among(samples)]
     with tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch:
         for builder in builders:
             result = build_engine(
@@ -50,7 +51,7 @@ def build(
                 job.profile,
                 input_values=input_values(job, job.model),
                 engine=None if engine is None else Path(engine),
-                protected=source_files(job.model),
+                protected=protected,
                 time_limit=time_limit,
                 progress=progress,
             )

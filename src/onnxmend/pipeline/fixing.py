@@ -52,7 +52,7 @@ from onnxmend.rules import all_rules
 from onnxmend.targets import Target, resolve_target
 from onnxmend.verification.compare import compare_models
 from onnxmend.verification.result import Verification
-from onnxmend.verification.samples import SampleSource
+from onnxmend.verification.samples import SampleSource, files_among
 
 _MOST_BUILDS = 4
 
@@ -107,7 +107,7 @@ def fix(
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxmend-")))
         destination = scratch / "repaired.onnx" if output is None else output
-        sample_files = [Path(each) for each in samples if isinstance(each, str | os.PathLike)]
+        sample_files = files_among(samples)
         sample_files += [Path(jetson.labels)] if jetson and jetson.labels else []
         staged_kit = None if kit is None else StagedKit(kit)
         if staged_kit:
@@ -181,6 +181,9 @@ class _Steps:
             report = replace(report, verification=self._verified(work))
             if report.verification is not None and report.verification.status == "failed":
                 findings.append(_blame(report.verification, work))
+                break
+            if report.verification is not None and report.verification.broke_down:
+                findings.append(_unproven(report.verification))
                 break
             report = replace(report, build=self._built(work))
             objections = builder_findings(report.build, work)
@@ -289,6 +292,11 @@ def _blame(verification: Verification, work: Workspace) -> Finding:
         pending.extend(upstream)
     message = f"The result failed verification. {verification.reason}"
     return Finding("verification", "blocker", verification.first_divergence or "", message, status="refused")
+
+
+def _unproven(verification: Verification) -> Finding:
+    advice = "Give a --sample on which the original runs, or accept an unverified result with --no-verify."
+    return Finding("verification", "blocker", "", verification.reason, advice=advice, status="refused")
 
 
 def _described(report: FixReport, work: Workspace) -> FixReport:

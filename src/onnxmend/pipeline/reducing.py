@@ -31,7 +31,7 @@ from onnxmend.pipeline.symptoms import BuilderWitness, Likeness, RuleWitness, Sy
 from onnxmend.progress import Progress, silent
 from onnxmend.rules import all_rules, builder_rejection
 from onnxmend.targets import Target, resolve_target
-from onnxmend.verification.samples import SampleSource
+from onnxmend.verification.samples import SampleSource, files_among
 
 TRIAL_TIME_LIMIT = 120.0
 _SEARCH_SECONDS = 600.0
@@ -65,7 +65,7 @@ def reduce(
         raise InputError(f"There is no rule '{rule}'. {suggest(rule, names)}")
     job = Job.open(model, make_profile(shapes, min_shapes, opt_shapes, max_shapes), samples)
     whole = Part(job.model, _with_sampled_shapes(job))
-    protected = [*source_files(job.model), *(Path(s) for s in samples if isinstance(s, str | os.PathLike))]
+    protected = [*source_files(job.model), *files_among(samples)]
     with (
         tempfile.TemporaryDirectory(prefix="onnxmend-") as scratch,
         StagedOutput(Path(scratch, "reduced.onnx") if output is None else output, protected) as staged,

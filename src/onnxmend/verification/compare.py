@@ -21,7 +21,7 @@ from onnxmend.verification.feeds import LARGEST_FEED, FeedMaker, Sample, Trial
 from onnxmend.verification.interface import model_inputs, output_names
 from onnxmend.verification.outputs import BrokenContract, Decoder
 from onnxmend.verification.result import Skipped, Verification
-from onnxmend.verification.runner import CannotRun, TooSlow, start_runner
+from onnxmend.verification.runner import BrokeDown, CannotRun, TooSlow, start_runner
 from onnxmend.verification.subject import Subject
 from onnxmend.verification.ties import rounds_activations
 
@@ -57,7 +57,8 @@ def compare_models(
             reference.load(forgiving=True)
         except CannotRun as error:
             if not Itemwise(reference, profile).undoes_an_edit():
-                return Verification("not-run", f"onnxruntime cannot load the original: {error}.")
+                reason = f"onnxruntime cannot load the original: {error}."
+                return Verification("not-run", reason, broke_down=isinstance(error, BrokeDown))
         try:
             candidate.load()
         except CannotRun as error:
@@ -85,8 +86,10 @@ def run_trials(comparison: Comparison, samples: Sequence[Sample], progress: Prog
     evidence = comparison.evidence
     for trial, is_sample in _trials(comparison.original.model, comparison.profile, samples, evidence):
         progress(f"Comparing outputs: {trial.label}")
-        _attempt(trial, is_sample, comparison)
-        if evidence.failure:
+        errors = _attempt(trial, is_sample, comparison)
+        evidence.broke_down |= any(isinstance(error, BrokeDown) for error in errors)
+        never_ends = not evidence.runs and any(isinstance(error, TooSlow) for error in errors)
+        if evidence.failure or never_ends:
             break
 
 
@@ -137,16 +140,18 @@ def _trials(
         evidence.note(f"Left out, because {TIME_BUDGET:g} s were used up: {'; '.join(dropped)}.")
 
 
-def _attempt(trial: Trial, is_sample: bool, comparison: Comparison) -> None:
+def _attempt(trial: Trial, is_sample: bool, comparison: Comparison) -> list[CannotRun]:
+    """Why the original could not run the trial, if it could not."""
     errors: list[CannotRun] = []
     deadline = time.monotonic() + TIME_BUDGET
     for feed in trial.feeds:
         try:
-            return comparison.run(trial.label, feed, is_sample)
+            comparison.run(trial.label, feed, is_sample)
+            return []
         except CannotRun as error:
             errors.append(error)
         if isinstance(errors[-1], TooSlow) or time.monotonic() > deadline:
             break
     reason = str(errors[0]) if errors else f"its inputs would hold more than {LARGEST_FEED:,} values"
     comparison.evidence.skipped.append(Skipped(trial.label, reason))
-    return None
+    return errors

@@ -23,6 +23,7 @@ class Evidence:
     random: set[str] = field(default_factory=set)
     failure: str = ""
     first_divergence: str | None = None
+    broke_down: bool = False
     _first_seen: dict[str, Array] = field(default_factory=dict)
     _varied: set[str] = field(default_factory=set)
 
@@ -64,6 +65,7 @@ class Evidence:
             tuple(self.skipped),
             tuple(notes),
             tuple(self.counts),
+            broke_down=self.broke_down and not self.runs,
         )
 
     def _status(self) -> tuple[Status, str]:

@@ -12,6 +12,8 @@ from onnxmend.model.profile import Profile
 from onnxmend.verification.interface import Array, Input, picture_axes
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# Not all that Pillow knows: EPS is a program, which it would hand to Ghostscript.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "TGA")
 _LONGEST_FREE_SIDE = 1024
 _FREE_STRIDE = 32  # most networks need sides that their strides divide
 
@@ -19,7 +21,7 @@ _FREE_STRIDE = 32  # most networks need sides that their strides divide
 def read_picture(path: Path, *, is_sample: bool = True) -> Image.Image:
     """The picture upright, with 8 bits a channel."""
     try:
-        with Image.open(path) as opened:
+        with Image.open(path, formats=_FORMATS) as opened:
             picture = ImageOps.exif_transpose(opened) or opened.copy()
     except UnidentifiedImageError:
         cause = f"The sample {path} is not an .npz file, an .npy file or a picture."

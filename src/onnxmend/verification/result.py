@@ -89,3 +89,4 @@ class Verification:
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     counts: tuple[Counts, ...] = ()
+    broke_down: bool = False  # nothing was compared, because onnxruntime crashed or hung

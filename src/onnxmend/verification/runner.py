@@ -6,21 +6,26 @@ import contextlib
 import itertools
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxmend.errors import OnnxmendError
-from onnxmend.isolation import ChildFailed, ChildTimedOut, Worker
+from onnxmend.isolation import ChildCrashed, ChildFailed, ChildTimedOut, Worker
 from onnxmend.model.save import write_model
 from onnxmend.verification import kernels, runtime
 from onnxmend.verification.interface import Feed
 
+T = TypeVar("T")
 Outputs = dict[str, Any]
 
 TIME_LIMIT = 300.0  # seconds to load or run one model once
+# A small model that takes this long on small inputs does not end.
+SMALL_TIME_LIMIT = 30.0
+SMALL_BYTES = 1 << 16
 
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Status Message: "
@@ -32,7 +37,11 @@ class CannotRun(OnnxmendError):
     """onnxruntime gave no result for this feed."""
 
 
-class TooSlow(CannotRun):
+class BrokeDown(CannotRun):
+    """onnxruntime crashed or hung, rather than say what it cannot do."""
+
+
+class TooSlow(BrokeDown):
     """The run passed the time limit."""
 
 
@@ -49,16 +58,13 @@ class Runner:
         return path
 
     def load(self, path: Path, threads: int = 0) -> None:
-        with _explained():
-            self._worker.call(runtime.load, str(path), threads)
+        self._call(TIME_LIMIT, runtime.load, str(path), threads)
 
     def run(self, path: Path, feed: Feed) -> Outputs:
-        with _explained():
-            return self._worker.call(runtime.run, str(path), feed)
+        return self._call(_run_limit(path, feed), runtime.run, str(path), feed)
 
     def run_script(self, path: Path, feed: Feed) -> Outputs | None:
-        with _explained():
-            return self._worker.call(runtime.run_script, str(path), feed)
+        return self._call(TIME_LIMIT, runtime.run_script, str(path), feed)
 
     def run_variant(self, model: ir.Model, feeds: Sequence[Feed]) -> list[Outputs]:
         """Run an edited model, and leave nothing of it in memory or on the disk."""
@@ -67,10 +73,20 @@ class Runner:
             self.load(path, kernels.threads_for(model))
             return [self.run(path, feed) for feed in feeds]
         finally:
-            with _explained():
-                self._worker.call(runtime.unload, str(path))
+            self._call(TIME_LIMIT, runtime.unload, str(path))
             for file in path.parent.glob(f"{path.name}*"):
                 file.unlink()
+
+    def _call(self, time_limit: float, function: Callable[..., T], *args: object) -> T:
+        self._worker.time_limit = time_limit
+        with _explained():
+            return self._worker.call(function, *args)
+
+
+def _run_limit(path: Path, feed: Feed) -> float:
+    size = path.stat().st_size + sum(np.asarray(array).nbytes for array in feed.values())
+    is_small = size <= SMALL_BYTES and b"location" not in path.read_bytes()  # the key of external weights
+    return min(SMALL_TIME_LIMIT, TIME_LIMIT) if is_small else TIME_LIMIT
 
 
 @contextlib.contextmanager
@@ -87,4 +103,5 @@ def _explained() -> Iterator[None]:
         raise TooSlow(str(error)) from error
     except ChildFailed as error:
         text = " ".join(_BOILERPLATE.sub("", str(error)).split()).rstrip(".")
-        raise CannotRun(text if len(text) <= 300 else f"{text[:297]}...") from error
+        kind = BrokeDown if isinstance(error, ChildCrashed) else CannotRun
+        raise kind(text if len(text) <= 300 else f"{text[:297]}...") from error

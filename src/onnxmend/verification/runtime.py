@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import runpy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,8 +29,19 @@ def load(path: str, threads: int = 0) -> None:
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     _sessions[path] = onnxruntime.InferenceSession(
-        path, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        _source(path, options), options, providers=["CPUExecutionProvider"], enable_fallback=False
     )
+
+
+def _source(path: str, options: Any) -> str | bytes:
+    """The path, or the file's contents where the path is not UTF-8, which onnxruntime insists on."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        folder = os.fsencode(Path(path).absolute().parent)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        return Path(path).read_bytes()
+    return path
 
 
 def unload(path: str) -> None:

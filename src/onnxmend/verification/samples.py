@@ -13,17 +13,29 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.errors import InputError, suggest
+from onnxmend.model.archive import is_plain
 from onnxmend.model.profile import Profile, Shape, format_shape
 from onnxmend.verification.feeds import FeedMaker, Sample
 from onnxmend.verification.interface import Array, Feed, Input, model_inputs
 from onnxmend.verification.pictures import fit_picture, read_picture, takes_pictures
 
-__all__ = ["Sample", "SampleSource", "is_numpy_file", "load_samples"]
+__all__ = ["Sample", "SampleSource", "files_among", "is_numpy_file", "load_samples"]
 
 SampleSource = str | os.PathLike[str] | Mapping[str, Array]
 
+MOST_UNPACKED_BYTES = 1 << 30
+
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
-_DAMAGE = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+_DAMAGE = (
+    OSError,
+    ValueError,
+    EOFError,
+    MemoryError,
+    NotImplementedError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
 
 
 def load_samples(sources: Sequence[SampleSource], model: ir.Model, profile: Profile) -> list[Sample]:
@@ -43,6 +55,10 @@ def load_samples(sources: Sequence[SampleSource], model: ir.Model, profile: Prof
     return samples
 
 
+def files_among(sources: Sequence[SampleSource]) -> list[Path]:
+    return [Path(each) for each in sources if not isinstance(each, Mapping)]
+
+
 def is_numpy_file(path: Path) -> bool:
     try:
         with path.open("rb") as file:
@@ -59,12 +75,29 @@ def _from_file(path: Path, inputs: Sequence[Input], profile: Profile) -> tuple[s
             content = np.load(file, allow_pickle=False)
             if isinstance(content, np.ndarray):
                 return path.name, _by_fit(path.name, content, inputs, profile)
+            _check_members(path, content.zip)
             return path.name, _by_name(path.name, content, inputs, profile)
     except _DAMAGE as error:
         if "allow_pickle" in str(error):
             advice = "onnxmend does not unpickle; save plain arrays with numpy.savez"
             raise InputError(f"The sample {path} holds Python objects: {advice}.") from error
         raise InputError(f"The sample {path} is damaged: {error}") from error
+
+
+def _check_members(path: Path, archive: zipfile.ZipFile) -> None:
+    """NumPy reads a member that is no array in one piece, whatever size it states."""
+    members = archive.infolist()
+    if (size := sum(each.file_size for each in members)) > MOST_UNPACKED_BYTES:
+        raise InputError(
+            f"The sample {path} unpacks to {size:,} bytes; the limit is {MOST_UNPACKED_BYTES:,}."
+        )
+    if not all(is_plain(each) and _holds_an_array(archive, each) for each in members):
+        raise InputError(f"The sample {path} is a zip, but not one of plain arrays: use numpy.savez.")
+
+
+def _holds_an_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    with archive.open(member) as stream:
+        return stream.read(6) == _NUMPY_MAGIC[0]
 
 
 def _from_picture(path: Path, inputs: Sequence[Input], profile: Profile) -> tuple[str, Feed]:
