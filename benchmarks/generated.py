@@ -16,7 +16,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 OPSET = 13
-HEAVY_WIDTH = 4096
+HEAVY_WIDTH = 1024
 
 
 class Builder:
@@ -41,7 +41,7 @@ class Builder:
 
     def layer(self, x: str) -> str:
         """A residual layer, with the shape arithmetic that an exporter leaves around it."""
-        y = self.op("MatMul", x, self.weight(self.width, self.width))
+        y = self.op("MatMul", x, self.op("Transpose", self.weight(self.width, self.width)))
         y = self.op("Relu", self.op("Add", y, self.weight(self.width)))
         batch = self.op("Gather", self.op("Shape", y), self.constant(0))
         batch = self.op("Unsqueeze", batch, self.constant([0]))

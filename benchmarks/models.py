@@ -20,15 +20,20 @@ _DOWNLOAD = (
     "import huggingface_hub, shutil, sys;"
     "shutil.copyfile(huggingface_hub.hf_hub_download(sys.argv[1], 'onnx/model.onnx'), sys.argv[2])"
 )
+_SEPARATE = (
+    "import onnx, sys;"
+    "onnx.save(onnx.load(sys.argv[1]), sys.argv[2], save_as_external_data=True, location='model.weights')"
+)
+EXTERNAL = "-external"
 
 
 def model(name: str, store: Path) -> Path:
-    """`name` is one of `REAL`, or a kind of generated model and its size, such as `chain-3000`."""
+    """`name` is one of `REAL`, maybe with `EXTERNAL` after it, or a generated one such as `chain-3000`."""
     if not (store / name).exists():
         store.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=store) as scratch:
             (folder := Path(scratch, name)).mkdir()
-            subprocess.run([sys.executable, *_recipe(name, folder)], check=True, stdout=sys.stderr)
+            subprocess.run([sys.executable, *_recipe(name, folder, store)], check=True, stdout=sys.stderr)
             folder.rename(store / name)
     return store / name / "model.onnx"
 
@@ -39,12 +44,14 @@ def given(paths: Sequence[Path]) -> Iterator[Path]:
         yield from sorted(path.rglob("*.onnx")) if path.is_dir() else [path]
 
 
-def _recipe(name: str, folder: Path) -> list[str | Path]:
+def _recipe(name: str, folder: Path, store: Path) -> list[str | Path]:
     if name in DETECTORS:
         return [HERE / "export_detectors.py", folder.parent, name]
     if name in TRANSFORMERS:
         return [HERE / "export_transformer.py", folder.parent, name]
     if name in DOWNLOADS:
         return ["-c", _DOWNLOAD, DOWNLOADS[name], folder / "model.onnx"]
+    if name.endswith(EXTERNAL):
+        return ["-c", _SEPARATE, model(name.removesuffix(EXTERNAL), store), folder / "model.onnx"]
     kind, size = name.split("-")
     return [HERE / "generated.py", kind, folder / "model.onnx", size]

@@ -82,21 +82,23 @@ def peers(bench: Bench) -> None:
 
 def startup(bench: Bench) -> None:
     """Beside a process that only loads and saves Mask R-CNN with onnx-ir."""
-    detector, log = bench.model("maskrcnn_resnet50_fpn"), bench.scratch / "trtexec.log"
+    log = bench.scratch / "trtexec.log"
     log.write_text(LOG)
-    limited = {
-        "`check --no-builder`": (bench.check(detector), 1.5),
-        "`--help`": (Command(["onnxmend", "--help"]), 0.25),
-        "`explain LOG`": (Command(["onnxmend", "explain", log]), 0.25),
-    }
-    commands = {"Load and save": Command(["python", "-c", LOAD_AND_SAVE, detector, bench.output])}
-    results = bench.compare(commands | {name: command for name, (command, _) in limited.items()})
-    floor = results["Load and save"]
-    rows = [
-        [name, results[name], judged(ratio(results[name], floor), most)]
-        for name, (_, most) in limited.items()
-    ]
-    table(["Process", "CPU s (wall s)", "Ratio"], [["Load and save", floor, ""], *rows])
+    rows: list[list[object]] = []
+    # External weights are neither read nor written, which leaves only the graph.
+    for weights, suffix in (("in the file", ""), ("external", models.EXTERNAL)):
+        detector = bench.model("maskrcnn_resnet50_fpn" + suffix)
+        commands = {
+            "Load and save": Command(["python", "-c", LOAD_AND_SAVE, detector, bench.output]),
+            "`check --no-builder`": bench.check(detector),
+            "`--help`": Command(["onnxmend", "--help"]),
+            "`explain LOG`": Command(["onnxmend", "explain", log]),
+        }
+        (name, floor), *others = bench.compare(commands).items()
+        rows.append([weights, name, floor, ""])
+        for (name, usage), most in zip(others, (1.5, 0.25, 0.25), strict=True):
+            rows.append([weights, name, usage, judged(ratio(usage, floor), most)])
+    table(["Weights", "Process", "CPU s (wall s)", "Ratio"], rows)
 
 
 def scaling(bench: Bench) -> None:
