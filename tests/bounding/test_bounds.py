@@ -9,7 +9,8 @@ from onnxmend.rewriting import Wishes
 from tests.bounding.support import assert_same, assert_static, model_of, output_names, read
 from tests.harness import build, findings, one_node, op_types, refused, repaired
 
-SELECT = "m (float[SIZE] x) => (float[?] y) { m = Greater(x, zero) [pick] i = NonZero(m) t = Transpose(i) y = GatherND(x, t) }"
+SELECT = """m (float[SIZE] x) => (float[?] y) {
+    m = Greater(x, zero)  [pick] i = NonZero(m)  t = Transpose(i)  y = GatherND(x, t) }"""
 
 
 def positives(size, count):
@@ -101,7 +102,8 @@ def test_a_taken_name_is_not_reused():
 
 def test_an_overflow_in_a_branch_that_is_not_taken_does_not_count():
     model = model_of(
-        """m (float[40] x) => (int64[?] y) { top = ReduceMax<keepdims=0>(x)  n = Cast<to=7>(top)  c = Less(n, c9)
+        """m (float[40] x) => (int64[?] y) {
+        top = ReduceMax<keepdims=0>(x)  n = Cast<to=7>(top)  c = Less(n, c9)
         y = If(c) <then_branch = a () => (int64[?] p) { p = Range(c0, n, c1) },
                    else_branch = b () => (int64[?] q) { q = Identity(v1) }> }"""
     )

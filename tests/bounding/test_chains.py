@@ -73,8 +73,9 @@ LINKS = {
     "_new = Add(_sum, _r) _out = Tanh(_new) }>",
     "convolve": "_t = Transpose(X) _u = Unsqueeze(_t, v0) _c = Conv<pads=[1,1], strides=[2]>(_u, kernel) "
     "_q = Squeeze(_c, v0) Y = Transpose(_q)",
-    "recurrent": "_u = Unsqueeze(X, v0) _a = Abs(X) _b = ReduceMax<axes=[1], keepdims=0>(_a) _c = Min(_b, zero) "
-    '_d = Add(_c, one) _l = Cast<to=6>(_d) _y, _h = RNN<hidden_size=4>(_u, square, square, "", _l) '
+    "recurrent": "_u = Unsqueeze(X, v0) _a = Abs(X) _b = ReduceMax<axes=[1], keepdims=0>(_a) "
+    "_c = Min(_b, zero) _d = Add(_c, one) _l = Cast<to=6>(_d) "
+    '_y, _h = RNN<hidden_size=4>(_u, square, square, "", _l) '
     "_p = Squeeze(_h, v0) _z = Concat<axis=0>(vm1, v4) _q = Reshape(_y, _z) Y = Add(_p, _q)",
     "resize": '_z = Concat<axis=0>(v5, v4) Y = Resize<mode="linear">(X, "", "", _z)',
 }

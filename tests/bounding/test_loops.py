@@ -14,7 +14,8 @@ PASTE = """m (float[6,5,5] masks, int64[6,4] boxes, float[6] s, float[HEIGHT,16]
     kept_masks = Gather(masks, keep)  kept_boxes = Gather(boxes, keep)  n = Size(keep)
     size = Shape(image)  im_h = Slice(size, v0, v1)  im_w = Slice(size, v1, v2)
     no_images = Concat<axis=0>(v0, size)  none = ConstantOfShape(no_images)
-    y = Loop(n, yes, none) <body = paste (int64 i, bool go, float[?,?,?] so_far) => (bool on, float[?,?,?] more) {
+    y = Loop(n, yes, none) <body = paste (int64 i, bool go, float[?,?,?] so_far) =>
+        (bool on, float[?,?,?] more) {
         on = Identity(go)  mask = Gather(kept_masks, i)  box = Gather(kept_boxes, i)
         x0, y0, x1, y1 = Split(box)
         dw = Sub(x1, x0)  w = Max(dw, v1)  dh = Sub(y1, y0)  h = Max(dh, v1)

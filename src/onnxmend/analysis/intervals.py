@@ -6,21 +6,35 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnx_ir as ir
 
 from onnxmend.analysis import dims
-from onnxmend.analysis.facts import INDEX_TYPES, Fact
-from onnxmend.analysis.kernels import MOVERS
-from onnxmend.analysis.operation import Operation
-from onnxmend.analysis.propagation import Analysis
+from onnxmend.analysis.facts import Fact, NotKnown
+from onnxmend.analysis.operation import Mismatch, Operation
+from onnxmend.analysis.shapes.elementwise import reduced_axes
+from onnxmend.model.profile import LARGEST_DIMENSION
 
-_PROMISED = "onnxmend.interval"
-_DEEPEST = 32
-_SELECTORS = frozenset(
-    {*MOVERS, "GatherElements", "GatherND", "ReduceMax", "ReduceMin", "Where"} - {"ScatterND"}
+if TYPE_CHECKING:
+    from onnxmend.analysis.propagation import Analysis
+
+Range = tuple[dims.Bound, dims.Bound]
+Visit = Callable[[ir.Value], "Interval"]
+
+# Every element of their result is one of their first operand's.
+KEEP_ELEMENTS = frozenset(
+    """Compress Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze Tile
+    Transpose Unsqueeze""".split()  # noqa: SIM905
 )
+
+_SELECTORS = KEEP_ELEMENTS | {"Concat", "TopK", "Where"}
+_PROMISED = "onnxmend.interval"
+_DEEPEST = 48
+# Stands for any number: a sum of so many terms leaves every type, unless they are zero.
+_MOST_TERMS = 1 << 65
 
 
 class Interval(NamedTuple):
@@ -54,19 +68,59 @@ def promise(value: ir.Value, interval: Interval) -> None:
 
 
 def interval_of(analysis: Analysis, value: ir.Value) -> Interval:
-    known: dict[ir.Value, Interval] = {}
+    """For tensors that were computed from numbers: a NaN that is cast to an integer may lie outside it."""
+    return _Search(analysis, follows_floats=True).of(value)
 
-    def visit(value: ir.Value, depth: int) -> Interval:
-        if value not in known:
-            fact, node = analysis[value], value.producer()
-            found, limits = value.meta.get(_PROMISED) or _from_contents(fact), interval_of_type(fact.dtype)
-            if found is None and node and not node.domain and depth < _DEEPEST:
-                found = _from_operands(analysis.operation(node), lambda operand: visit(operand, depth + 1))
-            # What leaves its type's range wraps around, and can then be anything.
-            known[value] = _tightened(found if found is not None and found.within(limits) else limits, fact)
-        return known[value]
 
-    return visit(value, 0)
+def value_range(analysis: Analysis, value: ir.Value) -> Range:
+    """For the integers in a tensor, even if they were made from NaNs, as those in padding may be."""
+    return _as_range(_Search(analysis, follows_floats=False).of(value))
+
+
+def result_range(op: Operation, output: int, result: Fact) -> Range:
+    """`value_range` for a node's output, before the analysis has stored its fact."""
+    search = _Search(op.analysis, follows_floats=False)
+    return _as_range(_fitted(search.made_by(op, output, result.dtype, 0), result.dtype))
+
+
+def _as_range(found: Interval) -> Range:
+    """An end that no size could reach counts as none."""
+    return (
+        -dims.UNBOUNDED if found.low <= -LARGEST_DIMENSION else int(found.low),
+        dims.UNBOUNDED if found.high >= LARGEST_DIMENSION else int(found.high),
+    )
+
+
+@dataclass
+class _Search:
+    analysis: Analysis
+    follows_floats: bool
+    known: dict[ir.Value, Interval] = field(default_factory=dict)
+
+    def of(self, value: ir.Value, depth: int = 0) -> Interval:
+        fact, node = self.analysis[value], value.producer()
+        if not self.follows_floats and not interval_of_type(fact.dtype).whole:
+            return interval_of_type(None)
+        if value not in self.known:
+            found = value.meta.get(_PROMISED) or _from_contents(fact)
+            if found is None and node and depth < _DEEPEST:
+                found = self.made_by(self.analysis.operation(node), value.index() or 0, fact.dtype, depth)
+            self.known[value] = _tightened(_fitted(found, fact.dtype), fact)
+        return self.known[value]
+
+    def made_by(self, op: Operation, output: int, dtype: ir.DataType | None, depth: int) -> Interval | None:
+        if op.node.domain or dtype is None or dtype == ir.DataType.BOOL:
+            return None
+        try:
+            return _of_positions(op, output) or _from_operands(op, dtype, partial(self.of, depth=depth + 1))
+        except (NotKnown, Mismatch, ValueError, IndexError, TypeError):
+            return None
+
+
+def _fitted(found: Interval | None, dtype: ir.DataType | None) -> Interval:
+    """What leaves its type's range wraps around, and can then be anything."""
+    limits = interval_of_type(dtype)
+    return found if found is not None and found.within(limits) else limits
 
 
 def _from_contents(fact: Fact) -> Interval | None:
@@ -78,31 +132,40 @@ def _from_contents(fact: Fact) -> Interval | None:
 
 def _tightened(found: Interval, fact: Fact) -> Interval:
     """By what is proven of sizes."""
-    if fact.dtype not in INDEX_TYPES or fact.symbolic is None or not fact.symbolic.size:
+    if not interval_of_type(fact.dtype).whole or fact.symbolic is None or not fact.symbolic.size:
         return found
     low, high = min(map(dims.low, fact.symbolic.flat)), max(map(dims.high, fact.symbolic.flat))
     return Interval(max(found.low, low), min(found.high, high))
 
 
-def _from_operands(op: Operation, visit: Callable[[ir.Value], Interval]) -> Interval | None:
+def _of_positions(op: Operation, output: int) -> Interval | None:
+    """Of the operators that give positions or sizes. TensorRT has no tensor beyond the largest dimension."""
+    if op.op_type in ("Shape", "Size"):
+        return Interval(0, LARGEST_DIMENSION)
+    if op.op_type not in ("ArgMax", "ArgMin", "NonZero") and (op.op_type, output) != ("TopK", 1):
+        return None
+    shape = op.fact().shape
+    if shape is None:
+        return Interval(0, LARGEST_DIMENSION)
+    searched = shape if op.op_type == "NonZero" else [shape[op.axis()]]
+    return Interval(0, min(max([1, *map(dims.high, searched)]) - 1, LARGEST_DIMENSION))
+
+
+def _from_operands(op: Operation, dtype: ir.DataType, visit: Visit) -> Interval | None:
     if op.signature is None:
         return None
-    if op.op_type in ("ArgMax", "ArgMin", "Shape", "Size"):
-        return Interval(0, interval_of_type(ir.DataType.INT32).high)  # TensorRT has no larger tensor
     if op.op_type == "Clip":
         return _clipped(op, visit)
     variable = op.signature.input_type(0) if op.op_type == "Cast" else op.signature.output_type(0)
-    combine = _COMBINE.get(op.op_type, _either if op.op_type in _SELECTORS else None)
-    if combine is None or (op.op_type.startswith("Reduce") and 0 in map(dims.low, op.fact().shape or [0])):
+    combine = _combination(op, dtype)
+    if combine is None:
         return None
     operands = [
         visit(value)
         for index, value in enumerate(op.node.inputs)
         if value is not None and op.signature.input_type(index) == variable
     ]
-    found, dtype = combine(*operands), op.result().dtype
-    if dtype is None or dtype == ir.DataType.BOOL:
-        return None
+    found = combine(*operands)
     if dtype.is_integer():
         return Interval(_rounded(math.trunc, found.low), _rounded(math.trunc, found.high))
     # Floats round, which leaves only small whole numbers where they were.
@@ -111,7 +174,43 @@ def _from_operands(op: Operation, visit: Callable[[ir.Value], Interval]) -> Inte
     return found if exact or not rounds else None
 
 
-def _clipped(op: Operation, visit: Callable[[ir.Value], Interval]) -> Interval:
+def _combination(op: Operation, dtype: ir.DataType) -> Callable[..., Interval] | None:
+    """How the result follows from the operands that have its type."""
+    match op.op_type:
+        case "ReduceMax" | "ReduceMin":
+            return _either if all(dims.low(size) > 0 for size in op.fact().dims) else None
+        case "ScatterElements" | "ScatterND":
+            return _either if op.attr("reduction", "none") == "none" else None
+        case "CumSum" | "ReduceSum" if dtype.is_integer():
+            axes = op.axes(1) if op.op_type == "CumSum" else reduced_axes(op)
+            terms = dims.high(dims.product(op.fact().dims[axis] for axis in axes or ()))
+            return partial(_COMBINE["Mul"], Interval(0, min(terms, _MOST_TERMS)))
+        case "Div" if dtype.is_integer():
+            return _quotient
+        case "Mod" if dtype.is_integer():
+            return partial(_remainder, keeps_sign=bool(op.attr("fmod")))
+        case "Range" if dtype.is_integer():
+            return _progression
+    return _either if op.op_type in _SELECTORS else _COMBINE.get(op.op_type)
+
+
+def _quotient(dividend: Interval, divisor: Interval) -> Interval:
+    if dividend.low < 0 or divisor.low <= 0:
+        return interval_of_type(None)
+    return Interval(0, dividend.high // divisor.low)
+
+
+def _remainder(dividend: Interval, divisor: Interval, keeps_sign: bool) -> Interval:
+    if divisor.low <= 0 or (keeps_sign and dividend.low < 0):
+        return interval_of_type(None)
+    return Interval(0, divisor.high - 1)
+
+
+def _progression(start: Interval, limit: Interval, step: Interval) -> Interval:
+    return Interval(start.low, max(start.low, limit.high - 1)) if step.low > 0 else interval_of_type(None)
+
+
+def _clipped(op: Operation, visit: Visit) -> Interval:
     def operand(key: int | str) -> Interval | None:
         value, fact = op.operand(key), op.optional(key)
         if value is not None:

@@ -111,6 +111,18 @@ def padded(data: Tensor, lengths: Mapping[int, Size]) -> Padded:
     return Padded(data, counts)
 
 
+def with_static_rooms(x: Padded, axes: Iterable[int] | None = None) -> Padded:
+    """With these axes, or all, padded to their largest size."""
+    data, counts = x.data, dict(x.counts)
+    for axis in range(x.rank) if axes is None else axes:
+        if not isinstance(size := x.data.shape[axis], int):
+            if dims.high(size) == dims.UNBOUNDED:
+                raise Decline(NEEDS_SHAPES)
+            counts[axis] = x.data.g.as_tensor(x.length(axis))
+            data = with_room(data, axis, int(dims.high(size)))
+    return Padded(data, counts)
+
+
 def room_for(length: Size) -> Size:
     """The size of an axis that holds this length."""
     if not is_counted(length):

@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from onnxmend.analysis import Dim, Fact, NotKnown, Varies, dims
 from onnxmend.analysis.facts import object_array
-from onnxmend.analysis.ranges import value_range
+from onnxmend.analysis.intervals import value_range
 from onnxmend.analysis.symbolic import with_items
 from onnxmend.lowerings.positions import dim_of, element, larger, length_of, proven_at_most, smaller
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.profile import LARGEST_DIMENSION
-from onnxmend.rewriting import Emitter, Size, Tensor
+from onnxmend.rewriting import Decline, Emitter, Size, Tensor
 
 INT64 = ir.DataType.INT64
 
@@ -74,6 +74,8 @@ def window(g: Emitter, length: Size, start: Size, end: Size, step: int) -> tuple
             widest = dims.high(dims.ceil_div(dim_of(end) - dim_of(start), step))
             count = count if widest >= most(count) else plain(g.minimum(count, int(widest)))
         return first, _abridged(count)
+    if least(end) >= LARGEST_DIMENSION:
+        raise Decline("runtimes disagree on a backward slice that ends at the largest integer")
     first, last = _position(g, start, length, 0, length - 1), _position(g, end, length, -1, length - 1)
     return first, _abridged(steps_over(g, first - last, -step))
 

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from onnxmend.analysis import NotKnown, Operation
+from onnxmend.analysis import NotKnown, Operation, dims
 from onnxmend.analysis.lanes import ELEMENTWISE
-from onnxmend.analysis.shapes.elementwise import REDUCTIONS, reduced_axes
+from onnxmend.analysis.propagation import RANDOM_OPERATORS
+from onnxmend.analysis.shapes.elementwise import REDUCTIONS, UNARY, reduced_axes
 from onnxmend.analysis.shapes.indexing import slice_windows
 from onnxmend.analysis.shapes.layout import permutation, squeezed_axes, unsqueezed_axes
+from onnxmend.bounding.sizes import least
 from onnxmend.lowerings.positions import from_front, positions
 from onnxmend.model.graphs import remove_dead_code, subgraphs
 from onnxmend.model.provenance import origin_of
@@ -64,12 +66,16 @@ class _Vectoriser:
 
     def visit(self, op: Operation) -> None:
         node = op.node
-        if subgraphs(node):
+        if subgraphs(node) or node.op_type in RANDOM_OPERATORS:
             raise NotVectorisable
         if op.op_type == "Shape" and node.inputs[0] in self.varying:
             results = [self.g.vector(self[node.inputs[0]].sizes[1:][op.attr("start", 0) : op.attr("end")])]
         elif not self.varying.intersection(node.inputs):
-            results = self.again(op, [None if value is None else self[value] for value in node.inputs])
+            inputs = [None if value is None else self[value] for value in node.inputs]
+            # This runs once even if the Loop would not run at all, perhaps for want of anything to read.
+            if least(self.count) == 0 and op.op_type not in _NEVER_FAIL and any(map(_may_be_empty, inputs)):
+                raise NotVectorisable
+            results = self.again(op, inputs)
         else:
             rule = _elementwise if op.op_type in ELEMENTWISE else _RULES.get(op.op_type)
             shapes_vary = op.op_type in _DATA_COMES_FIRST and self.varying.intersection(node.inputs[1:])
@@ -79,6 +85,10 @@ class _Vectoriser:
             results = made if isinstance(made, list) else [made]
             self.varying.update(node.outputs)
         self.values.update(zip(node.outputs, results, strict=True))
+
+
+def _may_be_empty(x: Tensor | None) -> bool:
+    return x is not None and x.fact.size is None and any(dims.low(size) == 0 for size in x.shape)
 
 
 def _elementwise(v: _Vectoriser, op: Operation) -> Tensor:
@@ -141,6 +151,7 @@ def _on_the_next_axis(v: _Vectoriser, op: Operation) -> list[Tensor]:
     return v.g.node("", op.op_type, inputs, list(attributes.values()), len(op.node.outputs))
 
 
+_NEVER_FAIL = frozenset(f"{UNARY} Shape Size Slice Transpose Unsqueeze".split())
 _ALONG_AN_AXIS = "ArgMax ArgMin LogSoftmax Softmax Split TopK"
 _RULES: dict[str, Callable[[_Vectoriser, Operation], Tensor | list[Tensor]]] = {
     **dict.fromkeys(_ALONG_AN_AXIS.split(), _on_the_next_axis),

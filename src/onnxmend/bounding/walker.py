@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from onnxmend.analysis import Mismatch, NotKnown, Varies
+from onnxmend.analysis import Mismatch, NotKnown, Varies, dims
 from onnxmend.analysis.facts import INDEX_TYPES
 from onnxmend.bounding.assumptions import Assumption
 from onnxmend.bounding.handlers.lanewise import lanewise
-from onnxmend.bounding.padded import Bounded, Padded
+from onnxmend.bounding.padded import Bounded, Padded, with_static_rooms
 from onnxmend.bounding.siblings import sibling_suppressions
 from onnxmend.bounding.sizes import entries, from_shapes
 from onnxmend.bounding.sources import Source, is_blocking
@@ -26,7 +26,7 @@ from onnxmend.rewriting import Decline, Emitter, Tensor
 # These can fail on the values that they are given.
 _FALLIBLE = frozenset(
     {"Div", "Gather", "GatherElements", "GatherND", "If", "Loop", "Mod", "RoiAlign"}
-    | {"Scatter", "ScatterElements", "ScatterND"}
+    | {"Scatter", "ScatterElements", "ScatterND", "TopK"}
 )
 
 
@@ -50,6 +50,17 @@ class Walker:
 
     def __getitem__(self, value: ir.Value) -> Bounded:
         return self.values[value] if value in self.values else Padded(self.g.tensor(value))
+
+    def speculating(self, node: ir.Node) -> Walker:
+        """For subgraphs that will run when the original's would not.
+
+        Sizes that the target keeps data-dependent might then not fit, so they are padded too.
+        """
+        fixed: dict[ir.Value, Bounded] = {}
+        for value in captured_values(node):
+            if isinstance(x := self[value], Padded) and (axes := _native_axes(x.data)):
+                fixed[value] = with_static_rooms(x, axes)
+        return replace(self, values=self.values.new_child(fixed), native=False) if fixed else self
 
     def in_branch(self, taken: Tensor) -> Walker:
         return replace(self, values=self.values.new_child(), guard=self.guarded(taken))
@@ -131,6 +142,12 @@ class Walker:
         renewed = self.g.replay([node], {value: step.made(self[value]).data for value in read})
         self.g.rule = rule
         return [renewed(output) for output in node.outputs]
+
+
+def _native_axes(x: Tensor) -> list[int]:
+    """Those whose size depends on the data and has a bound."""
+    sizes = enumerate(x.fact.shape or ())
+    return [axis for axis, size in sizes if dims.is_data_dependent(size) and dims.high(size) < dims.UNBOUNDED]
 
 
 def _free_of_counts(x: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from onnxmend.rewriting import Decline, Tensor
 
 @handles("If")
 def if_(step: Step) -> list[Padded]:
-    taken = scalar(step.tensor(0))
+    taken, walker = scalar(step.tensor(0)), step.walker.speculating(step.node)
     branches = [
-        [step.made(each) for each in step.walker.in_branch(guard).run(step.attr(name))]
+        [step.made(each) for each in walker.in_branch(guard).run(step.attr(name))]
         for guard, name in ((taken, "then_branch"), (~taken, "else_branch"))
     ]
     return [selected(taken, *pair) for pair in zip(*branches, strict=True)]

@@ -27,6 +27,8 @@ def all_at_once(step: Step, trips: Size) -> list[Padded] | None:
     if len(concats) < len(appends) or same(trips, 0):
         return None
     stacked = list(body.outputs[1 + len(concats) :])
+    if not set(stacked).isdisjoint(_appending_values(body, len(concats))):
+        return None
     wanted = [*(node.inputs[1] for node in concats), *stacked]
     starts = [step.input(2 + index) for index in range(len(concats))]
     axes = [step.analysis.operation(node).attr("axis") for node in concats]

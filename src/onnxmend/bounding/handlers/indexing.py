@@ -36,7 +36,7 @@ def _depth(step: Step, indices: Padded) -> int:
 @handles("Gather")
 def gather(step: Step) -> list[Padded]:
     x, indices, axis = step.input(0), step.input(1), step.axis()
-    if axis not in x.counts and indices.data.constant is not None:
+    if axis not in x.counts and indices.data.constant is not None and step.walker.guard is None:
         return lanewise(step)
     source = _readable(x, range(axis, axis + 1))
     safe = safe_indices(indices.data, x.length(axis), source.data.size(axis))

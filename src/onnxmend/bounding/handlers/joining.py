@@ -22,7 +22,7 @@ from onnxmend.bounding.sizes import (
 from onnxmend.bounding.step import Step, Unhandled, handles
 from onnxmend.lowerings.positions import larger, positions, scalar, smaller
 from onnxmend.model.profile import LARGEST_DIMENSION
-from onnxmend.rewriting import Decline, Size, Tensor
+from onnxmend.rewriting import Size, Tensor
 
 Window = tuple[Size, Size, int]
 
@@ -36,11 +36,6 @@ def windows(step: Step, rank: int) -> Mapping[int, Window]:
     )
     axes = listed or range(len(starts))
     strides = step.ints("steps") or [1] * len(starts)
-    if any(
-        stride < 0 and most(end) >= LARGEST_DIMENSION > least(end) > 0
-        for stride, end in zip(strides, ends, strict=True)
-    ):
-        raise Decline("runtimes disagree on a backward slice that ends at the largest integer")
     return dict(zip(axes, zip(starts, ends, strides, strict=True), strict=True))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnxmend.analysis.intervals import value_range
 from onnxmend.analysis.lanes import Lane, Member, lanes_of
-from onnxmend.analysis.ranges import value_range
 from onnxmend.bounding.padded import Padded, padded, room_for
 from onnxmend.bounding.sizes import choose, is_counted, least, most, safe_indices, same
 from onnxmend.bounding.step import Step, Unhandled, handles
@@ -87,11 +87,13 @@ def stretched(x: Padded, axis: int, length: Size) -> Padded:
 
 @handles("Div Mod")
 def divide(step: Step) -> list[Padded]:
-    """An integer division by zero stops the run, even in the padding."""
+    """An integer division by zero, or of the lowest integer by -1, stops the run even in the padding."""
     dividend, divisor = step.input(0), step.input(1)
     low, high = value_range(step.analysis, divisor.data.value)
     if not divisor.dtype.is_integer() or low > 0 or high < -1:
         return lanewise(step)
+    if low < 0:
+        dividend = dividend.filled(0)
     operands, _ = aligned_lanes(step, [dividend, divisor], lanes_of(step))
     assert operands[1] is not None
     divisor, guard = operands[1].filled(1), step.walker.guard
@@ -122,8 +124,8 @@ def trilu(step: Step) -> Padded:
 
 @handles("OneHot")
 def one_hot(step: Step) -> list[Padded] | Padded:
-    (depth,) = step.entries(1) if step.input(1).dtype.is_integer() else [None]
-    if depth is None or not is_counted(depth):
+    (depth,) = step.entries(1)
+    if not is_counted(depth):
         return lanewise(step)
     g, indices, values = step.g, step.input(), step.tensor(2)
     axis, depth = step.axis(rank=indices.rank + 1), step.limited(depth)

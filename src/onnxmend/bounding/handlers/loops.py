@@ -67,7 +67,7 @@ class _StaticLoop:
             for axis, count in start.counts.items()
         }
         self.settled = False
-        self.inner = step.walker
+        self.outer = self.inner = step.walker.speculating(step.node) if self.idles else step.walker
         self.rows: list[Padded] = []
 
     def build(self) -> list[Padded | None]:
@@ -145,15 +145,13 @@ class _StaticLoop:
             for x, value in zip((counter, g.const(True)), self.body.inputs, strict=False)
         ]
         given = dict(zip(self.body.inputs, [*leading, *before], strict=True))
-        self.inner = inner = step.walker.in_body(given, running if self.idles else None)
+        self.inner = inner = self.outer.in_body(given, running if self.idles else None)
         made = [Step(step.node, inner).made(each) for each in inner.run(self.body)]
         go_on, after = scalar(made[0].data), made[1 : 1 + len(before)]
         self.rows = [made[1 + index] for index in self.stacked]
         after = [self._fitted(index, *pair) for index, pair in enumerate(zip(before, after, strict=True))]
         if not self.settled:
             return arguments[1:]
-        if not step.held(1):
-            go_on = g.const(True)
         if self.trips is not None and (self.idles or not self.keeps_trips):
             go_on = go_on & (done + 1 < self.trips)
         if (broken := inner.overflow()) is not None:

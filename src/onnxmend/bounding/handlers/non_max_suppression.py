@@ -10,8 +10,7 @@ from onnxmend.analysis import dims
 from onnxmend.bounding.compaction import count_true, true_positions
 from onnxmend.bounding.demand import entries_needed
 from onnxmend.bounding.handlers.lanewise import align
-from onnxmend.bounding.handlers.selection import with_static_rooms
-from onnxmend.bounding.padded import NEEDS_SHAPES, Padded, padded, with_room
+from onnxmend.bounding.padded import NEEDS_SHAPES, Padded, padded, with_room, with_static_rooms
 from onnxmend.bounding.plugin_suppression import PLUGIN_CANDIDATES, solve_with_plugin
 from onnxmend.bounding.sizes import INT64, most
 from onnxmend.bounding.step import Step, handles

@@ -9,10 +9,10 @@ import onnx_ir as ir
 from onnxmend.analysis.lanes import Member, lanes_of, normalised_axes
 from onnxmend.analysis.shapes.elementwise import REDUCTIONS, reduced_axes
 from onnxmend.bounding.handlers.lanewise import align, aligned_lanes, data_of, lanewise
-from onnxmend.bounding.padded import Padded, padded, room_for
+from onnxmend.bounding.padded import Padded, padded, room_for, with_room
 from onnxmend.bounding.sizes import is_counted, least, within
 from onnxmend.bounding.step import Step, Unhandled, handles
-from onnxmend.lowerings.positions import larger
+from onnxmend.lowerings.positions import larger, proven_at_most
 from onnxmend.rewriting import Size
 
 _SEEKS_THE_LARGEST = frozenset({"ArgMax", "GlobalMaxPool", "ReduceLogSumExp", "ReduceMax"})
@@ -48,9 +48,11 @@ def reduce(step: Step) -> list[Padded] | Padded:
         return _masked(step, _neutral(step), axes)
     keep = pools or bool(step.attr("keepdims"))
     kept = [axis for axis in range(x.rank) if keep or axis not in axes]
+    # A sum leaves the range of half precision long before the mean does.
+    wide = ir.DataType.FLOAT if x.dtype.is_floating_point() and x.dtype.bitwidth < 32 else x.dtype
     # The mean of nothing is 0 in onnxruntime.
-    terms = g.as_tensor(larger(g, g.product([x.length(axis) for axis in axes]), 1)).cast(x.dtype)
-    mean = x.filled(0, axes).data.sum(*axes, keep=keep) / terms
+    terms = g.as_tensor(larger(g, g.product([x.length(axis) for axis in axes]), 1)).cast(wide)
+    mean = (x.filled(0, axes).data.cast(wide).sum(*axes, keep=keep) / terms).cast(x.dtype)
     return padded(mean, {kept.index(axis): n for axis, n in x.without(axes).counts.items()})
 
 
@@ -67,19 +69,15 @@ def arg_extreme(step: Step) -> Padded:
 @handles("TopK")
 def top_k(step: Step) -> list[Padded]:
     x, axis, (k,) = step.input(), step.axis(), step.entries("k")
-    largest = bool(step.attr("largest", 1))
-    x = x.filled(_loser(step, x.dtype, largest), [axis])
+    g, size, may_exceed = step.g, x.data.size(axis), is_counted(k) or step.walker.guard is not None
     if is_counted(k):
-        k = within(step.g, k, 0, x.length(axis))
+        k = within(g, k, 0, x.length(axis))
     room = room_for(k)
-    if not is_counted(x.length(axis)) and is_counted(k) and not isinstance(x.data.shape[axis], int):
-        # A static k must not exceed the length at the small end of the range.
-        x = Padded(x.data, x.counts).without([axis])
-        length = x.length(axis)
-        grown = x.resized({axis: larger(step.g, length, room)}).data
-        x = Padded(grown, {**x.counts, axis: step.g.as_tensor(length)})
-        x = x.filled(_loser(step, x.dtype, largest), [axis])
-    results = step.again([x.data, step.g.vector([room])])
+    if may_exceed and not proven_at_most(room, size):
+        counts = {**x.counts, axis: g.as_tensor(x.length(axis))}
+        x = Padded(with_room(x.data, axis, larger(g, size, room)), counts)
+    x = x.filled(_loser(step, x.dtype, bool(step.attr("largest", 1))), [axis])
+    results = step.again([x.data, g.vector([room])])
     return [x.holding(each).without([axis]).resized({axis: k}) for each in results]
 
 

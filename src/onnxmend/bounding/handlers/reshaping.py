@@ -43,8 +43,9 @@ def _copied_if_zero(x: Padded, wanted: Sequence[Size], axis: int) -> Size:
         return size
     if isinstance(size, int):
         return x.length(axis)
-    # If the sizes as written always hold the elements, a copy that changed one would not.
-    if all(least(each) >= 0 for each in wanted) and _product(wanted) == _product(x.lengths):
+    # If the sizes as written hold the elements and no other is 0, a copy that changed this one would not.
+    others = (*wanted[:axis], *wanted[axis + 1 :])
+    if all(least(each) > 0 for each in others) and _product(wanted) == _product(x.lengths):
         return size
     return choose(size.equals(0), x.length(axis), size)
 

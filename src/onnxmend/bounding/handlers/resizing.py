@@ -129,7 +129,11 @@ def _is_identity(stretch: Stretch) -> bool:
 
 def _in_place(step: Step, x: Padded, stretches: dict[int, Stretch]) -> Padded:
     """No padded axis is resized."""
-    operands, _ = aligned_lanes(step, None, [Lane(axis, ((0, axis),)) for axis in x.counts])
+    if step.attr("mode") != "nearest":
+        # Even where nothing moves, a neighbour is read and multiplied by zero. Images are kept apart.
+        x = x.filled(0, range(x.rank > 3, x.rank))
+    lanes = [Lane(axis, ((0, axis),)) for axis in x.counts]
+    operands, _ = aligned_lanes(step, [x, *step.inputs[1:]], lanes)
     inputs = [None if each is None else each.data for each in operands]
     if _has_sizes(step):
         sizes = [

@@ -6,29 +6,16 @@ import math
 
 import onnx_ir as ir
 
-from onnxmend.analysis import dims
 from onnxmend.bounding.compaction import count_true, running_count, true_positions
 from onnxmend.bounding.demand import entries_needed
 from onnxmend.bounding.handlers.reshaping import reshaped
-from onnxmend.bounding.padded import NEEDS_SHAPES, Padded, padded, with_room
+from onnxmend.bounding.padded import Padded, never_empty, padded, with_static_rooms
 from onnxmend.bounding.sizes import INT64, most, safe_indices
 from onnxmend.bounding.step import Step, Unhandled, handles
 from onnxmend.lowerings.positions import smaller
 from onnxmend.rewriting import Decline, Size, Tensor
 
 _MOST_SORTED_COLUMNS = 64
-
-
-def with_static_rooms(x: Padded) -> Padded:
-    """Axes that follow the input shapes are padded to their largest size too."""
-    data, counts = x.data, dict(x.counts)
-    for axis, size in enumerate(x.data.shape):
-        if not isinstance(size, int):
-            if dims.high(size) == dims.UNBOUNDED:
-                raise Decline(NEEDS_SHAPES)
-            counts[axis] = x.data.g.as_tensor(x.length(axis))
-            data = with_room(data, axis, int(dims.high(size)))
-    return Padded(data, counts)
 
 
 def select(step: Step, mask: Padded, needed: float = math.inf) -> Padded:
@@ -89,8 +76,9 @@ def compress(step: Step) -> Padded:
 
 
 def _taken(x: Padded, axis: int, found: Padded) -> Padded:
-    index = safe_indices(found.data, x.length(axis), x.data.size(axis))
-    return x.holding(x.data.gather(index, axis)).without([axis]).resized({axis: found.length(0)})
+    source = never_empty(x.data, axis)
+    index = safe_indices(found.data, x.length(axis), source.size(axis))
+    return x.holding(source.gather(index, axis)).without([axis]).resized({axis: found.length(0)})
 
 
 @handles("Unique")
