@@ -16,10 +16,10 @@ from onnxmend.analysis.control_flow import if_facts, loop_facts, scan_facts
 from onnxmend.analysis.dtypes import output_dtype
 from onnxmend.analysis.facts import Array, Dims, Fact, NotKnown, Varies, could_set_sizes_from_data
 from onnxmend.analysis.inputs import Examples, declared_fact, input_facts
+from onnxmend.analysis.intervals import result_range
 from onnxmend.analysis.kernels import compute
 from onnxmend.analysis.onnx_inference import infer_with_onnx
 from onnxmend.analysis.operation import Mismatch, Operation
-from onnxmend.analysis.ranges import result_range
 from onnxmend.analysis.sequences import CONTAINER_FACTS
 from onnxmend.analysis.shapes import SHAPE_FUNCTIONS
 from onnxmend.analysis.symbolic import follow_items, with_items
@@ -183,7 +183,7 @@ def _per_output(shapes: Dims | list[Dims | None], op: Operation) -> list[Dims | 
 
 def _expected_size(op: Operation, result: Fact) -> float:
     """How large a constant result will be, so that it can be declined before it is made."""
-    if op.op_type == "Range" and result.size is None:
+    if op.op_type == "Range" and result.size is None and [fact.size for fact in op.facts] == [1, 1, 1]:
         start, limit, step = (float(np.asarray(fact.value).item()) for fact in op.facts)
         return abs((limit - start) / step) if step else np.inf
     return result.largest_size
@@ -195,7 +195,7 @@ def _varies(op: Operation) -> Varies:
     if (
         op.op_type == "Dropout"
         and (training := op.optional(2))
-        and (training.value is None or training.value)
+        and (training.value is None or training.value.any())
     ):
         return Varies.WITH_DATA
     if op.op_type in ("Shape", "Size", "EyeLike"):

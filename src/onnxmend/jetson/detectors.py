@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxmend.analysis.ranges import value_range
+from onnxmend.analysis.intervals import value_range
 from onnxmend.errors import InputError
 from onnxmend.jetson.heads import DEFAULT_IOU, DenseHead, GridHead, Head, ListHead, SsdHead, YoloHead
 from onnxmend.jetson.request import Unsettled

@@ -22,7 +22,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxmend.analysis import Array
-from onnxmend.analysis.ranges import KEEP_ELEMENTS
+from onnxmend.analysis.intervals import KEEP_ELEMENTS
 from onnxmend.lowerings.positions import from_front
 from onnxmend.model.graphs import is_used, values_of
 from onnxmend.rewriting import Decline, Emitter, Fault, ModelRule, Stage, Tensor, Workspace, edit

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnxmend.analysis.intervals import KEEP_ELEMENTS
 from onnxmend.analysis.operation import Key
-from onnxmend.analysis.ranges import KEEP_ELEMENTS
 from onnxmend.lowerings.quantised.grid import Grid, quantiser_grid
 from onnxmend.rewriting import Decline, Emitter, Site, Tensor, edit
 
