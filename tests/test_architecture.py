@@ -3,7 +3,7 @@ from pathlib import Path
 
 import onnxmend
 
-ORDER = """errors progress findings isolation model wording analysis targets explaining rewriting folding
+ORDER = """errors progress findings memory isolation model wording analysis targets explaining rewriting folding
     lowerings batching bounding rules engine verification builder precision jetson cutting deployment pipeline
     reports cli __init__ __main__""".split()  # noqa: SIM905
 

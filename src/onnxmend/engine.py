@@ -50,7 +50,7 @@ class _Repair:
     def run(self, fold_regardless: bool) -> list[Finding]:
         found = detect(self.work, self.rules)
         try:
-            tidied = self._run_stage(Stage.TIDY)
+            tidied = self._tidy()
             if tidied:
                 self.work.refresh()
             blocked = any(each.blocks for each in (detect(self.work, self.rules) if tidied else found))
@@ -65,6 +65,15 @@ class _Repair:
         redeclare(self.work)
         return self._outcomes(found, detect(self.work, self.rules, self._refusal))
 
+    def _tidy(self) -> bool:
+        try:
+            return self._run_stage(Stage.TIDY)
+        except NeedsOpset as needed:
+            self._raise_opset(needed.version)
+        self.work.refresh()
+        self._tidy()
+        return True
+
     def _converge(self) -> None:
         work = self.work
         separate_value_names(work.model, work.fresh_name)
@@ -73,8 +82,7 @@ class _Repair:
             sort_nodes(work.model.graph)
             self.progress("Folding constants")
             try:
-                fold(work)
-                work.folded_cost = work.folded_cost or cost_of(work.analysis)
+                self._fold()
                 if not any(self._run_stage(stage) for stage in Stage if stage != Stage.TIDY):
                     return
             except NeedsOpset as needed:
@@ -84,11 +92,22 @@ class _Repair:
             work.refresh()
         raise _Broken(f"the repairs did not settle in {MOST_ROUNDS} rounds")
 
+    def _fold(self) -> None:
+        try:
+            fold(self.work)
+        except NeedsOpset:
+            raise
+        except Exception as error:
+            raise _Broken(_tripped("folding", error)) from error
+        self.work.folded_cost = self.work.folded_cost or cost_of(self.work.analysis)
+
     def _raise_opset(self, version: int) -> None:
         try:
             convert_opset(self.work, version)
         except Decline as error:
             raise _Broken(f"the repair needs opset {version}, but {error}") from error
+        except Exception as error:
+            raise _Broken(_tripped(f"the move to opset {version}", error)) from error
 
     def _run_stage(self, stage: Stage) -> bool:
         """Whether anything changed. After a change to the whole model, facts are stale, so that ends it."""
@@ -134,7 +153,7 @@ class _Repair:
         except NeedsOpset:
             raise
         except Exception as error:
-            raise _Broken(_tripped(rule, error)) from error
+            raise _Broken(_tripped(f"the rule {rule.name}", error)) from error
         self.applied.update(((each.rule, each.node), each) for each in findings)
         return True
 
@@ -166,7 +185,9 @@ class _Repair:
             raise
         except Exception as error:
             expected = isinstance(error, Decline | NotKnown | Mismatch)
-            self.refusals[rule.name, node] = str(error) if expected else _tripped(rule, error)
+            self.refusals[rule.name, node] = (
+                str(error) if expected else _tripped(f"the rule {rule.name}", error)
+            )
             return None
         if rule_behind(node) is None:
             done = finding(self.work, rule, fault, node)
@@ -210,7 +231,7 @@ def _is_live(node: ir.Node) -> bool:
     return node.graph is not None and not detached and any(map(is_used, node.outputs))
 
 
-def _tripped(rule: Rule, error: Exception) -> str:
+def _tripped(step: str, error: Exception) -> str:
     if is_debugging():
         raise error
-    return f"the rule {rule.name} failed on it ({type(error).__name__}: {error})"
+    return f"{step} failed on it ({type(error).__name__}: {error})"

@@ -21,6 +21,8 @@ COMMANDS = (
     "explain build.log --model {}",
 )
 
+ADAPT = "--for detectnet --pixels 0..1 --channels rgb --no-builder --no-verify"
+
 # A model whose Loop ends for no input, although only its data could show that.
 SPINNING = """m (float[4] x) => (float[4] y) <bool on = {1}, float below = {-1}> {
     r = Mish(x)

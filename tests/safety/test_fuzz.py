@@ -4,10 +4,13 @@ import os
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from onnxmend.explaining import catalog
+from tests.harness import parse
 from tests.safety.mutation import mutated, seeds
 from tests.safety.support import assert_refused
 
@@ -66,6 +69,24 @@ def test_logs(cli, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_samples(cli, seed):
+    random, statuses = Random(seed), set()
+    picture = np.arange(192, dtype=np.uint8).reshape(8, 8, 3)
+    onnx.save(seeds()[0], "image.onnx")
+    np.save("x.npy", picture)
+    np.savez_compressed("x.npz", x=picture)
+    for name in ("x.png", "x.jpg"):
+        Image.fromarray(picture).save(name)
+    for name in random.choices(("x.npy", "x.npz", "x.npz", "x.png", "x.jpg"), k=100):
+        data = bytearray(Path(name).read_bytes())
+        ends = min(len(data), 120)
+        data[random.randrange(-ends, ends)] = random.randrange(256)
+        Path("damaged").write_bytes(data)
+        statuses.add(assert_answered(cli("check image.onnx --no-builder --target 8.2 --sample damaged")))
+    assert statuses == {1, 2}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_mutated_models(cli, side_inputs, seed):
     random, statuses, originals = Random(seed), set(), seeds()
     commands = (
@@ -79,3 +100,25 @@ def test_mutated_models(cli, side_inputs, seed):
         command = random.choice(commands).format("mutant.onnx")
         statuses.add(assert_answered(cli(command, random.choice(("rtx", "8.2", "7.1")))))
     assert statuses == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (1, "c = Conv(x, w)  y = Round(c)"),
+        (17, "y = Cast<to = 999>(x)"),
+        (17, "y = Dropout(x, , pair)"),
+        (17, "r = Range(pair, pair, pair)  y = Round(r)"),
+        (17, "s = Shape(x)  y = Min(s, pair, w)"),
+        (9, "y = Upsample(x, four)"),
+        (
+            17,
+            'y = Loop(pair, "", x) <body = b (int64 i, bool c, v) => (bool d, u) {'
+            " d = Identity(c) u = Round(v) }>",
+        ),
+    ],
+)
+def test_what_longer_campaigns_found(cli, opset, body):
+    constants = {"w": np.ones((1, 1, 1, 1), np.float32), "pair": [1, 2], "four": [1, 1, 2, 2]}
+    onnx.save(parse(f"m (float[N, C, H, W] x) => (y) {{ {body} }}", opset, **constants), "found.onnx")
+    assert assert_answered(cli("fix found.onnx --target 7.1 --no-builder --no-verify")) in (0, 1)

@@ -15,7 +15,7 @@ from onnxmend.verification import runner
 from tests.builder.test_classic import FAKE
 from tests.harness import parse
 from tests.jetson import models
-from tests.safety.support import SPINNING, assert_refused, children, on_linux, start
+from tests.safety.support import ADAPT, SPINNING, assert_refused, children, on_linux, start
 
 pytestmark = on_linux
 
@@ -91,12 +91,7 @@ def test_a_full_disk(cli, untouched, line):
         pytest.skip("no builder is installed")
     if line.startswith("preview"):
         onnx.save(models.ssd(), "ssd.onnx")
-        assert (
-            cli(
-                "fix ssd.onnx -o adapted.onnx --for detectnet --pixels 0..1 --channels rgb --no-builder --no-verify"
-            ).status
-            == 0
-        )
+        assert cli(f"fix ssd.onnx -o adapted.onnx {ADAPT}").status == 0
     untouched()
     process = start(line, FSIZE=64)
     err = process.communicate()[1]

@@ -1,5 +1,6 @@
 """A tiny model that asks for everything gets a quick answer."""
 
+import json
 import time
 from pathlib import Path
 
@@ -61,10 +62,11 @@ def test_a_huge_constant_is_not_made(cli, name):
 
 
 @on_linux
-def test_a_terabyte_is_not_verified_and_the_report_says_so(cli):
+def test_a_terabyte_is_tried_once_and_refused(cli):
     onnx.save(parse(GREEDY["terabyte"], 18), "greedy.onnx")
     process = start("fix greedy.onnx --target 8.2 --no-builder --json", DATA=2**32, CPU=60)
-    assert '"not-run"' in process.communicate()[0]
+    report = json.loads(process.communicate()[0])
+    assert (report["verdict"], len(report["verification"]["skipped"])) == ("refused", 1)
 
 
 def test_the_characters_of_strings_count_as_elements(monkeypatch):

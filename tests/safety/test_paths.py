@@ -12,7 +12,7 @@ from PIL import Image
 from onnxmend.builder import installed_builders
 from tests.harness import parse
 from tests.jetson import models
-from tests.safety.support import on_linux
+from tests.safety.support import ADAPT, on_linux
 
 LATIN_1 = pytest.param(os.fsdecode(b"mod\xe8les"), marks=on_linux, id="latin-1")
 
@@ -47,7 +47,7 @@ def test_labels_and_pictures_as_people_save_them(cli):
     onnx.save(models.ssd(), "ssd.onnx")
     Path("mes étiquettes.txt").write_bytes("pomme\r\npêche mûre\r\npoire\r\n\r\n".encode("utf-16"))
     Image.fromarray(models.frame()).convert("CMYK").save("l'été.JPG")
-    adapt = "fix ssd.onnx --for detectnet --pixels 0..1 --channels rgb --no-builder --no-verify --labels"
+    adapt = f"fix ssd.onnx {ADAPT} --labels"
     assert cli(adapt, "mes étiquettes.txt", "-o", "déjà vu.onnx").status == 0
     assert Path("déjà vu.labels.txt").read_bytes() == "BACKGROUND\npomme\npêche mûre\npoire\n".encode()
     assert cli("preview", "déjà vu.onnx", "l'été.JPG").status == 0 and Path("l'été.preview.png").exists()

@@ -59,7 +59,11 @@ def operations_of(analysis: Analysis, nodes: Iterable[ir.Node]) -> float:
 def _repeats(op: Operation) -> float:
     """A Loop that may stop early counts once: its limit says little about how long it runs."""
     limit = op.optional(0) if op.op_type == "Loop" and runs_to_its_count(op) else None
-    most = dims.high(limit.items.item()) if limit is not None and limit.items is not None else 1
+    most = (
+        dims.high(limit.items.item())
+        if limit is not None and limit.items is not None and limit.size == 1
+        else 1
+    )
     return most if 0 <= most < 2**31 - 1 else 1
 
 

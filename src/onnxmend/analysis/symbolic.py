@@ -109,8 +109,8 @@ def _item(op: Operation, op_type: str, operands: Sequence[Any], result: Fact) ->
         return functools.reduce(lambda a, b: _item(op, op_type, (a, b), result), operands)  # type: ignore[no-any-return]
     if op_type == "Cast":
         return _cast(op, operands[0], result.dtype)
-    if any(isinstance(operand, Real) for operand in operands):
-        return _real_item(op, op_type, operands, result.dtype)
+    if any(are_real := [isinstance(operand, Real) for operand in operands]):
+        return _real_item(op, op_type, operands, result.dtype) if all(are_real) else None
     function = _INTEGER_FUNCTIONS.get(op_type)
     item = function(op, *operands) if function else None
     return item if item is None or _fits(item, result.dtype) else None

@@ -21,7 +21,7 @@ from onnxmend.verification.feeds import LARGEST_FEED, FeedMaker, Sample, Trial
 from onnxmend.verification.interface import model_inputs, output_names
 from onnxmend.verification.outputs import BrokenContract, Decoder
 from onnxmend.verification.result import Skipped, Verification
-from onnxmend.verification.runner import BrokeDown, CannotRun, TooSlow, start_runner
+from onnxmend.verification.runner import BrokeDown, CannotRun, Exhausted, start_runner
 from onnxmend.verification.subject import Subject
 from onnxmend.verification.ties import rounds_activations
 
@@ -88,8 +88,8 @@ def run_trials(comparison: Comparison, samples: Sequence[Sample], progress: Prog
         progress(f"Comparing outputs: {trial.label}")
         errors = _attempt(trial, is_sample, comparison)
         evidence.broke_down |= any(isinstance(error, BrokeDown) for error in errors)
-        never_ends = not evidence.runs and any(isinstance(error, TooSlow) for error in errors)
-        if evidence.failure or never_ends:
+        is_hopeless = not evidence.runs and any(isinstance(error, Exhausted) for error in errors)
+        if evidence.failure or is_hopeless:
             break
 
 
@@ -150,7 +150,7 @@ def _attempt(trial: Trial, is_sample: bool, comparison: Comparison) -> list[Cann
             return []
         except CannotRun as error:
             errors.append(error)
-        if isinstance(errors[-1], TooSlow) or time.monotonic() > deadline:
+        if isinstance(errors[-1], Exhausted) or time.monotonic() > deadline:
             break
     reason = str(errors[0]) if errors else f"its inputs would hold more than {LARGEST_FEED:,} values"
     comparison.evidence.skipped.append(Skipped(trial.label, reason))

@@ -31,6 +31,7 @@ _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Status Message: "
     r"|/\S+\.(?:cc|h):\d+ (?:[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
 )
+_OUT_OF_MEMORY = re.compile(r"bad.alloc|Failed to allocate memory|ran out of memory")
 
 
 class CannotRun(OnnxmendError):
@@ -41,7 +42,11 @@ class BrokeDown(CannotRun):
     """onnxruntime crashed or hung, rather than say what it cannot do."""
 
 
-class TooSlow(BrokeDown):
+class Exhausted(BrokeDown):
+    """The run used up its time or the memory, so another like it is not worth its cost."""
+
+
+class TooSlow(Exhausted):
     """The run passed the time limit."""
 
 
@@ -104,4 +109,5 @@ def _explained() -> Iterator[None]:
     except ChildFailed as error:
         text = " ".join(_BOILERPLATE.sub("", str(error)).split()).rstrip(".")
         kind = BrokeDown if isinstance(error, ChildCrashed) else CannotRun
+        kind = Exhausted if _OUT_OF_MEMORY.search(text) else kind
         raise kind(text if len(text) <= 300 else f"{text[:297]}...") from error

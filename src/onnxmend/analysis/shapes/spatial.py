@@ -113,6 +113,8 @@ def resize(op: Operation) -> Dims:
         resized = [as_size(op, n) if stretched else op.unknown(sizes, *shape) for n in op.sizes("sizes")]
     else:
         scales = op.fact("scales")
+        if scales.dtype is not None and not scales.dtype.is_floating_point():
+            raise NotKnown("its scales are not floats")
         cropped = op.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
         factors = [None] * len(axes) if scales.items is None or cropped else list(scales.items.ravel())
         resized = [_scaled(op, shape[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
