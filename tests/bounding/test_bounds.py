@@ -7,7 +7,7 @@ import onnxmend
 from onnxmend.model.profile import make_profile
 from onnxmend.rewriting import Wishes
 from tests.bounding.support import assert_same, assert_static, model_of, output_names, read
-from tests.harness import build, findings, one_node, op_types, refused, repaired
+from tests.harness import assert_repairs, build, findings, one_node, op_types, random_feed, refused, repaired
 
 SELECT = """m (float[SIZE] x) => (float[?] y) {
     m = Greater(x, zero)  [pick] i = NonZero(m)  t = Transpose(i)  y = GatherND(x, t) }"""
@@ -62,7 +62,6 @@ def test_a_sum_of_flags_proves_its_own_bound():
     model = model_of(
         RANGE.replace("COUNT", "m = Greater(x, zero) f = Cast<to=7>(m) n = ReduceSum<keepdims=0>(f)")
     )
-    assert not [each for each in findings(model, "8.6") if each.blocks]
     result = repaired(model, "8.2")
     assert output_names(result) == ["y", "y_count"]
     assert_same(model, result, [positives(40, count) for count in (0, 5, 40)])
@@ -78,6 +77,57 @@ def test_a_size_read_from_the_data_has_an_assumed_bound():
 def test_an_integer_input_may_set_a_shape():
     model = model_of("m (int64 n) => (int64[?] y) { y = Range(c0, n, c1) }")
     assert not findings(model, "8.2", rule="computed-size")
+
+
+@pytest.mark.parametrize(
+    ("given", "count", "is_traced"),
+    [
+        ("bool[8] k", "f = Cast<to=7>(k)  n = ReduceSum(f)", True),
+        (
+            "float[9,9] k",
+            "p = MatMul(k, k)  r = ReduceMax<keepdims=0>(p)  f = Cast<to=7>(r)  n = Add(f, v0)",
+            True,
+        ),
+        (
+            "float[1,9] k",
+            "p = Softmax(k)  r = ReduceMax<keepdims=0>(p)  f = Cast<to=7>(r)  n = Add(f, v0)",
+            False,
+        ),
+    ],
+)
+def test_a_size_is_traced_back_to_an_input_as_the_builder_does(given, count, is_traced):
+    model = model_of(f"m (float[8] x, {given}) => (float[?] y) {{ {count}  y = Slice(x, v0, n) }}")
+    assert bool(findings(model, rule="computed-size")) == is_traced == (build(model).status == "rejected")
+    result = repaired(model)
+    assert_same(model, result, [random_feed(model, seed=seed) for seed in range(3)])
+    assert build(result).status == "built"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """c = Greater(k, zero)  y = If(c) <then_branch = a () => (float[?] p) { p = Slice(x, v0, v2) },
+        else_branch = b () => (float[?] q) { q = Neg(x) }>""",
+        """n = Cast<to=7>(k)  y = Loop(n, yes, x) <body = b (int64 i, bool go, float[8] s) =>
+        (bool on, float[8] t) { on = Identity(go)  t = Tanh(s) }>""",
+    ],
+    ids=["If", "Loop"],
+)
+def test_a_float_input_may_steer(text):
+    model = model_of(f"m (float[8] x, float k) => (float[?] y) {{ {text} }}", yes=np.bool_(True))
+    assert not findings(model, rule="computed-size") and build(model).status == "built"
+
+
+def test_a_size_that_an_if_chooses():
+    model = model_of(
+        """m (float[8] x, int64[1] k) => (float[?] y) { c = Greater(k, v1)
+        n = If(c) <then_branch = a () => (int64[1] p) { p = Identity(v2) },
+                   else_branch = b () => (int64[1] q) { q = Identity(v3) }>
+        y = Slice(x, v0, n) }"""
+    )
+    assert_repairs(
+        model, "computed-size", feeds=[{"x": np.float32(range(8)), "k": np.array([k])} for k in (0, 2)]
+    )
 
 
 def test_a_float_input_that_sets_a_scale_is_refused_by_name():

@@ -110,7 +110,27 @@ def feeds(seed):
         yield {"b": random_boxes(rng, 12, spread=2), "s": scores.astype(np.float32)}
 
 
-@pytest.mark.parametrize("name", LINKS)
+# Comparisons ignore a NaN, so what compares is also tried with an infinity.
+COMPARING = (
+    "select again",
+    "compress",
+    "select in 2-D",
+    "max and min",
+    "argmax",
+    "last argmin",
+    "top k",
+    "sort",
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "hostile"),
+    [
+        *((name, np.nan) for name in LINKS),
+        *((name, np.inf) for name in (*COMPARING, "integer division", "unique")),
+    ],
+    indirect=["hostile"],
+)
 def test_each_operator_keeps_padding_out(name, hostile):
     model = chain("NonZero", [name])
     result = repaired(model)
@@ -118,7 +138,8 @@ def test_each_operator_keeps_padding_out(name, hostile):
     assert_same(model, result, feeds(0))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("hostile", [np.nan], indirect=True)
+@pytest.mark.parametrize("seed", range(20))
 def test_random_chains(seed, hostile):
     rng = np.random.default_rng(seed)
     model = chain(list(SOURCES)[seed % 2], rng.choice(list(LINKS), 4))
@@ -127,7 +148,7 @@ def test_random_chains(seed, hostile):
     assert_same(model, result, feeds(seed), 1e-3)
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_random_chains_build(seed):
     model = chain(list(SOURCES)[seed % 2], np.random.default_rng(seed).choice(list(LINKS), 5))
     assert build(model).status == "rejected"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -12,8 +12,10 @@ import onnx_ir as ir
 
 from onnxmend.analysis import Analysis, Fact, Operation, Varies, dims
 from onnxmend.analysis.control_flow import runs_to_its_count
-from onnxmend.analysis.facts import MOST_ITEMS
+from onnxmend.analysis.facts import INDEX_TYPES, MOST_ITEMS
+from onnxmend.analysis.intervals import KEEP_ELEMENTS
 from onnxmend.analysis.lanes import ELEMENTWISE
+from onnxmend.analysis.shapes.elementwise import REDUCTIONS
 from onnxmend.model.graphs import in_order, is_used, runtime_inputs, subgraphs
 from onnxmend.rewriting import Workspace
 
@@ -36,8 +38,13 @@ SIZE_OPERANDS: dict[str, tuple[str, ...]] = {
 }
 _SELECTIONS = frozenset({"Compress", "NonZero", "Unique"})
 
-# TensorRT follows a size back through these, and takes an input that it reaches for a shape.
-_SHAPE_ARITHMETIC = ELEMENTWISE | {"Concat", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
+# TensorRT follows a size back through these, and takes an input that it reaches for a shape, however large.
+_SHAPE_ARITHMETIC = (
+    ELEMENTWISE
+    | KEEP_ELEMENTS
+    | set(REDUCTIONS.split())
+    | {"Concat", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "MatMul", "Pad"}
+) - _SELECTIONS
 
 
 class Basis(enum.IntEnum):
@@ -47,8 +54,7 @@ class Basis(enum.IntEnum):
     """Constants, input shapes, and small integer inputs, which TensorRT takes as shapes too."""
     COUNTS = 1
     """The length of a tensor that is itself the result of a source."""
-    FLOAT_INPUT = 2
-    DATA = 3
+    DATA = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,10 @@ class Source:
     kind: Kind
     basis: Basis = Basis.DATA
     in_loop: bool = False
-    float_input: str = ""
+    unfit_input: str = ""
+    """The name of an input that TensorRT would take for a shape, and whose type no shape may have."""
+    gives_a_size: bool = False
+    """Whether it is an If whose result is a size elsewhere."""
 
 
 class Survey:
@@ -66,41 +75,64 @@ class Survey:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
         self.sources: dict[ir.Node, Source] = {}
-        self._bases: dict[ir.Value, tuple[Basis, str]] = {}
+        self._bases: dict[ir.Value, Basis] = {}
+        self._unfit_inputs: dict[ir.Value, str] = {}
+        self._followed: set[ir.Value] = set()
         self._uneven: set[ir.Value] = set()
         for value in runtime_inputs(analysis.model):
             fact = analysis[value]
-            if fact.largest_size > MOST_ITEMS or fact.static_shape is None or fact.dtype is None:
-                self._bases[value] = Basis.DATA, ""
-            elif fact.dtype.is_floating_point():
-                self._bases[value] = Basis.FLOAT_INPUT, value.name or ""
+            if fact.dtype not in INDEX_TYPES:
+                self._unfit_inputs[value] = value.name or ""
+            if fact.dtype not in INDEX_TYPES or fact.static_shape is None or fact.largest_size > MOST_ITEMS:
+                self._bases[value] = Basis.DATA
         self._visit(analysis.model.graph, in_loop=False)
 
-    def _basis(self, values: Iterable[ir.Value | None]) -> tuple[Basis, str]:
-        return max((self._bases[each] for each in values if each in self._bases), default=(Basis.SHAPES, ""))
+    def _basis(self, values: Iterable[ir.Value | None]) -> Basis:
+        return max((self._bases[each] for each in values if each in self._bases), default=Basis.SHAPES)
+
+    def _unfit_input(self, values: Iterable[ir.Value | None]) -> str:
+        return next((self._unfit_inputs[each] for each in values if each in self._unfit_inputs), "")
 
     def _visit(self, graph: ir.Graph, in_loop: bool) -> None:
         for node in in_order(graph):
             op, bodies = self.analysis.operation(node), subgraphs(node)
             for body in bodies:
-                self._bases.update((value, (Basis.DATA, "")) for value in body.inputs)
+                self._bases.update((value, Basis.DATA) for value in body.inputs)
                 self._uneven.update(body.inputs)
                 self._visit(body, in_loop or node.op_type != "If")
             if not node.domain and (source := self._source(op, in_loop)):
                 self.sources[node] = source
+            for choice in self._choices_behind(op.operand(key) for key in _size_operands(op)):
+                self.sources[choice] = Source(choice, "branches", in_loop=in_loop, gives_a_size=True)
             read = [*node.inputs, *(value for body in bodies for value in body.outputs)]
             uneven = node in self.sources or any(self._is_uneven(value) for value in read)
             if node.op_type in ("Shape", "Size"):
-                basis = (Basis.COUNTS if uneven else Basis.SHAPES), ""
+                basis = Basis.COUNTS if uneven else Basis.SHAPES
             else:
-                basis = (Basis.DATA, "") if self._selects(op) else self._basis(read)
-            if basis[0] == Basis.FLOAT_INPUT and node.op_type not in _SHAPE_ARITHMETIC:
-                basis = Basis.DATA, ""
+                basis = Basis.DATA if self._selects(op) else self._basis(read)
+            unfit = self._unfit_input(read) if node.op_type in _SHAPE_ARITHMETIC else ""
             for value in node.outputs:
-                if basis[0] and self.analysis[value].varies != Varies.NEVER:
+                if basis and self.analysis[value].varies != Varies.NEVER:
                     self._bases[value] = basis
+                    if unfit:
+                        self._unfit_inputs[value] = unfit
                 if uneven:
                     self._uneven.add(value)
+
+    def _choices_behind(self, sizes: Iterable[ir.Value | None]) -> Iterator[ir.Node]:
+        """The Ifs on the data whose results go into these sizes."""
+        pending = list(sizes)
+        while pending:
+            value = pending.pop()
+            if value is None or value in self._followed or (node := value.producer()) is None:
+                continue
+            self._followed.add(value)
+            if self.analysis[value].varies != Varies.WITH_DATA:
+                continue
+            if node.op_type == "If" and self.analysis.operation(node).fact().varies == Varies.WITH_DATA:
+                yield node
+            elif node.op_type in _SHAPE_ARITHMETIC:
+                pending += node.inputs
 
     def _is_uneven(self, value: ir.Value | None) -> bool:
         if value not in self._uneven:
@@ -116,14 +148,16 @@ class Survey:
         if self._selects(op):
             return Source(node, "selection" if op.op_type in _SELECTIONS else "suppression", in_loop=in_loop)
         if op.op_type == "If" and any(_arises_at(self.analysis[value], node) for value in node.outputs):
-            return Source(node, "branches", self._basis(node.inputs)[0], in_loop)
+            return Source(node, "branches", self._basis(node.inputs), in_loop)
         if op.op_type == "Loop" and (kind := self._loop_kind(op)):
             return Source(node, kind, in_loop=in_loop)
-        keys: tuple[int | str, ...] = (0,) if op.op_type == "Loop" else SIZE_OPERANDS.get(op.op_type, ())
+        keys: tuple[int | str, ...] = (0,) if op.op_type == "Loop" else _size_operands(op)
         if op.op_type == "Range" and op.result().shape and not op.result().has_data_dependent_shape:
             keys = keys if op.fact().dtype in (ir.DataType.INT32, ir.DataType.INT64) else ()
-        basis, name = self._basis(op.operand(key) for key in keys)
-        return Source(node, "size", basis, in_loop, name) if basis else None
+        operands = [op.operand(key) for key in keys]
+        # A trip count is not a shape.
+        basis, unfit = self._basis(operands), "" if op.op_type == "Loop" else self._unfit_input(operands)
+        return Source(node, "size", basis, in_loop, unfit) if basis else None
 
     def _loop_kind(self, op: Operation) -> Kind | None:
         body: ir.Graph = op.attr("body")
@@ -137,6 +171,10 @@ class Survey:
         stacks = any(map(is_used, op.node.outputs[len(carried) :]))
         counted = op.optional(0) is not None and runs_to_its_count(op)
         return "iterations" if stacks and not counted else None
+
+
+def _size_operands(op: Operation) -> tuple[str, ...]:
+    return () if op.node.domain else SIZE_OPERANDS.get(op.op_type, ())
 
 
 def _arises_at(fact: Fact, node: ir.Node) -> bool:
@@ -158,13 +196,18 @@ def keeps_native_shapes(work: Workspace) -> bool:
     wishes = work.wishes
     if wishes.static or wishes.nms_plugin or not work.target.has("data-dependent-shapes"):
         return False
-    return not any(source.float_input for source in all_sources(work).values())
+    return not any(source.unfit_input for source in all_sources(work).values())
 
 
 def is_blocking(work: Workspace, source: Source) -> bool:
     """Whether the target cannot build it as it stands, or the user wants it gone."""
     target, op_type = work.target, source.node.op_type
-    if source.kind in ("growth", "iterations") or source.basis == Basis.FLOAT_INPUT or work.wishes.static:
+    if (
+        source.kind in ("growth", "iterations")
+        or source.unfit_input
+        or source.gives_a_size
+        or work.wishes.static
+    ):
         return True
     if source.kind == "suppression":
         return work.wishes.nms_plugin or source.in_loop or not target.has("nms-exact")

@@ -4,8 +4,8 @@
 
 TensorRT works out every shape before it runs, from the input shapes and from small integer inputs.
 Up to 8.4 a size that comes from anything else stops the build, with an error about a *shape tensor*
-that often names a node far upstream. Later releases allow it outside Loops. None takes a float input
-that sets a shape.
+that often names a node far upstream. Later releases allow it outside Loops. None takes a float or a
+boolean input that sets a shape, even by way of arithmetic and reductions.
 
 ## The repair
 
@@ -23,13 +23,16 @@ from onnxmend.rewriting import Fault, ModelRule, Stage, Workspace
 
 def find(work: Workspace) -> Iterator[Fault]:
     for source in blocking_sources(work, "size", "branches"):
-        node, name = source.node, source.float_input
+        node, name = source.node, source.unfit_input
         if name:
             yield Fault(
-                f"The float input '{name}' sets a shape, which only an integer input may.",
+                f"The input '{name}' sets a shape, which only an int32 or int64 input may.",
                 advice=f"Export with '{name}' as a constant, or with an integer size in its place.",
                 subject=node,
             )
+            continue
+        if source.gives_a_size:
+            yield Fault("The result of If is used as a size, which TensorRT cannot follow.", subject=node)
             continue
         feature = "if-unequal-sizes" if source.kind == "branches" else "data-dependent-sizes"
         cause = {
