@@ -6,6 +6,7 @@ Linux counts a parent's memory in its child's peak, so the measuring process loa
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import statistics
 import subprocess
@@ -14,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,7 @@ class Command:
     words: Sequence[object]
     """The first is a program of this interpreter's environment."""
     successes: Sequence[int] = (0,)
+    cpu_limit: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,12 @@ class Usage:
     """Resident bytes, summed over the processes."""
     ok: bool
     output: str
+    stopped: bool = False
 
     def __str__(self) -> str:
-        return f"{self.cpu:.2f} ({self.wall:.1f})" if self.ok else "failed"
+        if self.ok:
+            return f"{self.cpu:.2f} ({self.wall:.1f})"
+        return f"stopped at {self.cpu:.0f}" if self.stopped else "failed"
 
 
 def measure(command: Command) -> Usage:
@@ -56,7 +61,9 @@ def measure(command: Command) -> Usage:
             stderr=log,
         )
         ended, sizes = threading.Event(), []
-        watcher = threading.Thread(target=_watch, args=(process, ended, sizes), daemon=True)
+        watcher = threading.Thread(
+            target=_watch, args=(process, command.cpu_limit, ended, sizes), daemon=True
+        )
         watcher.start()
         _, status, used = os.wait4(process.pid, 0)
         wall = time.perf_counter() - start
@@ -64,10 +71,9 @@ def measure(command: Command) -> Usage:
         watcher.join()
         log.seek(0)
         output = log.read()
+    cpu, peak = used.ru_utime + used.ru_stime, max([used.ru_maxrss * _MAXRSS_BYTES, *sizes])
     ok = os.waitstatus_to_exitcode(status) in command.successes and "Traceback (most" not in output
-    return Usage(
-        used.ru_utime + used.ru_stime, wall, max([used.ru_maxrss * _MAXRSS_BYTES, *sizes]), ok, output
-    )
+    return Usage(cpu, wall, peak, ok, output, stopped=cpu >= command.cpu_limit or wall >= TIME_LIMIT)
 
 
 def side_by_side(commands: Mapping[str, Command], repeats: int) -> dict[str, Usage]:
@@ -83,16 +89,16 @@ def side_by_side(commands: Mapping[str, Command], repeats: int) -> dict[str, Usa
 
 def _typical(runs: Sequence[Usage]) -> Usage:
     cpu, wall = statistics.median(r.cpu for r in runs), statistics.median(r.wall for r in runs)
-    return Usage(cpu, wall, max(r.peak for r in runs), runs[-1].ok, runs[-1].output)
+    return replace(runs[-1], cpu=cpu, wall=wall, peak=max(r.peak for r in runs))
 
 
-def _watch(process: psutil.Process, ended: threading.Event, sizes: list[int]) -> None:
+def _watch(process: psutil.Process, cpu_limit: float, ended: threading.Event, sizes: list[int]) -> None:
     deadline = time.monotonic() + TIME_LIMIT
     while not ended.wait(_SAMPLE_SECONDS):
         with contextlib.suppress(psutil.Error):
             tree = [process, *process.children(recursive=True)]
             sizes.append(sum(each.memory_info().rss for each in tree))
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or sum(sum(each.cpu_times()[:2]) for each in tree) > cpu_limit:
                 for each in tree:
                     each.kill()
 

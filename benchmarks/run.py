@@ -28,9 +28,11 @@ CHECKED = (0, 1)
 class Bench:
     store: Path
     scratch: Path
+    real: Sequence[str]
     further: Sequence[Path]
     target: str
     repeats: int
+    patience: float
 
     @property
     def output(self) -> Path:
@@ -46,22 +48,25 @@ class Bench:
         flags = ["--target", self.target, "--no-builder", "--no-verify"]
         return Command(["onnxmend", "fix", model, "-o", self.output, *flags])
 
+    def peer(self, *words: object) -> Command:
+        return Command(words, cpu_limit=self.patience)
+
     def compare(self, commands: dict[str, Command]) -> dict[str, Usage]:
         return side_by_side(commands, self.repeats)
 
 
 def peers(bench: Bench) -> None:
     """`fix` and `check` beside the other tools: CPU seconds (wall seconds)."""
-    files = {name: bench.model(name) for name in models.REAL}
+    files = {name: bench.model(name) for name in bench.real}
     files |= {str(file): file for file in models.given(bench.further)}
     results = {
         name: bench.compare(
             {
                 "fix": bench.fix(file),
-                "onnxsim": Command(["onnxsim", file, bench.output]),
-                "onnxslim": Command(["onnxslim", file, bench.output]),
-                "Polygraphy": Command(
-                    ["polygraphy", "surgeon", "sanitize", file, "--fold-constants", "-o", bench.output]
+                "onnxsim": bench.peer("onnxsim", file, bench.output),
+                "onnxslim": bench.peer("onnxslim", file, bench.output),
+                "Polygraphy": bench.peer(
+                    "polygraphy", "surgeon", "sanitize", file, "--fold-constants", "-o", bench.output
                 ),
                 "check": bench.check(file),
                 "trtcheck": Command(["trtcheck", file], CHECKED),
@@ -69,7 +74,7 @@ def peers(bench: Bench) -> None:
         )
         for name, file in files.items()
     }
-    table(["Model", *results[models.REAL[0]]], ([name, *row.values()] for name, row in results.items()))
+    table(["Model", *results[bench.real[0]]], ([name, *row.values()] for name, row in results.items()))
     rows = []
     for peer in ("onnxsim", "onnxslim"):
         ratios = [r for row in results.values() if not math.isnan(r := ratio(row["fix"], row[peer]))]
@@ -175,6 +180,10 @@ def main() -> None:
     )
     parser.add_argument("--target", default="8.2", help="for all parts but detectors (default: %(default)s)")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each process (default: %(default)s)")
+    parser.add_argument(
+        "--real", nargs="+", choices=models.REAL, default=models.REAL, help="fewer, for peers"
+    )
+    parser.add_argument("--patience", type=float, default=120, help="CPU seconds until a peer is stopped")
     given = parser.parse_args()
     if missing := [path for path in given.models if not path.exists()]:
         parser.error(f"{missing[0]} does not exist")
@@ -183,7 +192,8 @@ def main() -> None:
     for name in given.only:
         with tempfile.TemporaryDirectory(prefix="onnxmend-benchmark-") as scratch:
             print(f"## {name}\n\n{parts[name].__doc__}\n", flush=True)
-            parts[name](Bench(given.store, Path(scratch), given.models, given.target, given.repeats))
+            settings = given.real, given.models, given.target, given.repeats, given.patience
+            parts[name](Bench(given.store, Path(scratch), *settings))
 
 
 if __name__ == "__main__":
