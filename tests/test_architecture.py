@@ -3,9 +3,9 @@ from pathlib import Path
 
 import onnxmend
 
-ORDER = """errors progress findings memory isolation model wording analysis targets explaining rewriting folding
-    lowerings batching bounding rules engine verification builder precision jetson cutting deployment pipeline
-    reports cli __init__ __main__""".split()  # noqa: SIM905
+ORDER = """errors progress findings memory isolation model wording analysis targets explaining rewriting
+    folding lowerings batching bounding rules engine verification builder precision jetson cutting deployment
+    pipeline reports cli __init__ __main__""".split()  # noqa: SIM905
 
 
 def test_imports_point_only_backwards():

@@ -154,12 +154,13 @@ def test_nesting_has_a_limit(tmp_path, depth):
     graph = proto.graph
     for level in range(depth):
         node = graph.node.add(op_type="If", input=["c"], output=[graph.output[0].name])
+        node.attribute.add(name="else_branch", type=onnx.AttributeProto.GRAPH).g.output.add(name="x")
         graph = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
         graph.output.add(name=f"y{level}")
     graph.node.add(op_type="Relu", input=["x"], output=[graph.output[0].name])
     (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
     if depth <= MAX_NESTING:
-        assert len(list(load_model(tmp_path / "m.onnx").graphs())) == depth + 1
+        assert len(list(load_model(tmp_path / "m.onnx").graphs())) == 2 * depth + 1
     else:
         assert f"limit of {MAX_NESTING}" in refusal(tmp_path / "m.onnx")
 

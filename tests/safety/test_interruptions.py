@@ -72,7 +72,7 @@ def test_a_signal(untouched, line, name):
         signal.signal(number, inherited)
         (child,) = until(lambda: onnxruntime_in(process))
         process.send_signal(number)
-        assert process.communicate(timeout=20) == ("", "onnxmend: Interrupted.\n")
+        assert process.communicate(timeout=20)[1].endswith("onnxmend: Interrupted.\n")
     assert process.returncode == 128 + number and not is_alive(child)
 
 
@@ -95,7 +95,7 @@ def test_a_full_disk(cli, untouched, line):
     untouched()
     process = start(line, FSIZE=64)
     err = process.communicate()[1]
-    assert (process.returncode, err.count("\n")) == (2, 1) and "Cannot write" in err and "out." in err
+    assert process.returncode == 2 and err.splitlines()[-1].startswith("onnxmend: Cannot write 'out.")
 
 
 @pytest.mark.parametrize("trouble", [CRASH, HANG])

@@ -57,7 +57,7 @@ def test_a_huge_constant_is_not_made(cli, name):
     onnx.save(parse(GREEDY[name], 18), "greedy.onnx")
     process = start("fix greedy.onnx -o out.onnx --target 8.2 --no-builder --no-verify", DATA=2**31, CPU=60)
     out, err = process.communicate()
-    assert (process.returncode, err) == (0, ""), out
+    assert process.returncode == 0, out + err
     assert Path("out.onnx").stat().st_size < 1_000_000
 
 

@@ -41,5 +41,5 @@ class Allowance:
 
 def _longest_string(op: Operation) -> int:
     """Each character counts as an element."""
-    operands = (np.ravel(fact.value) for fact in op.facts if fact.dtype == ir.DataType.STRING)
+    operands = (np.asarray(fact.value).flat for fact in op.facts if fact.dtype == ir.DataType.STRING)
     return max((len(text) for operand in operands for text in operand if text), default=1)

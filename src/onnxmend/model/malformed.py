@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import onnx
 from onnx import AttributeProto
@@ -98,7 +98,7 @@ def _misfit(schema: OpSchema, form: _Form) -> str:
 
 def _wrong_attribute(schema: OpSchema, form: _Form) -> str:
     for name, given in form.attributes:
-        wanted = int(schema.attributes[name].type) if name in schema.attributes else given
+        wanted = cast(Any, schema.attributes[name].type).value if name in schema.attributes else given
         if given != wanted and not (given == _BARE_LIST and wanted in _LISTS):
             return (
                 f"has an attribute {name!r} that is not of type {AttributeProto.AttributeType.Name(wanted)}"
