@@ -110,6 +110,7 @@ def test_mutated_models(cli, side_inputs, seed):
         (17, "y = Dropout(x, , pair)"),
         (17, "r = Range(pair, pair, pair)  y = Round(r)"),
         (17, "s = Shape(x)  y = Min(s, pair, w)"),
+        (17, f"p = Constant<value_ints = [0, 0, 0, {2**63 - 1}, 0, 0, 0, 2]>()  y = Pad(w, p)"),
         (9, "y = Upsample(x, four)"),
         (
             17,

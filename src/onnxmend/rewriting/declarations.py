@@ -39,5 +39,8 @@ def _declare(value: ir.Value, fact: Fact, keep_names: bool) -> None:
     claimed = list(value.shape) if keep_names and value.shape and len(value.shape) == fact.rank else []
     names = [None if isinstance(dim, int) else dim.value for dim in claimed] or [None] * len(fact.shape)
     value.shape = ir.Shape(
-        [dim if isinstance(dim, int) else name for dim, name in zip(fact.shape, names, strict=True)]
+        [
+            dim if isinstance(dim, int) and abs(dim) < 2**63 else name
+            for dim, name in zip(fact.shape, names, strict=True)
+        ]
     )
