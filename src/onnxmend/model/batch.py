@@ -119,7 +119,7 @@ def parse_batch(batch: BatchSizes) -> Span:
         words = "".join(batch.split(" ")) if ":" in batch else batch.strip()
         sizes = [int(word) for word in words.split(":")] if _FLAG.fullmatch(words) else []
     else:
-        given: Sequence[int] = batch if isinstance(batch, Sequence) else [batch]
+        given: Sequence[Any] = batch if isinstance(batch, Sequence) else [batch]
         try:
             sizes = [operator.index(size) for size in given]
         except TypeError:
