@@ -33,7 +33,7 @@ class Binding:
 
 
 def describe_bindings(values: Sequence[ir.Value]) -> tuple[Binding, ...]:
-    return tuple(Binding(value.name or "", _type_name(value), _declared_shape(value)) for value in values)
+    return tuple(Binding(value.name or "", _declared_type(value), _declared_shape(value)) for value in values)
 
 
 def complete_profile(model: ir.Model, given: Profile) -> dict[str, ShapeRange]:
@@ -141,8 +141,11 @@ def _declared_shape(value: ir.Value) -> tuple[int | str, ...] | None:
     )
 
 
-def _type_name(value: ir.Value) -> str:
+def type_name(dtype: ir.DataType) -> str:
+    return {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"}.get(dtype, dtype.name.lower())
+
+
+def _declared_type(value: ir.Value) -> str:
     if not isinstance(value.type, ir.TensorType):
         return {ir.SequenceType: "sequence", ir.OptionalType: "optional"}.get(type(value.type), "unknown")  # type: ignore[arg-type]
-    names = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"}
-    return names.get(value.type.dtype, value.type.dtype.name.lower())
+    return type_name(value.type.dtype)

@@ -31,7 +31,6 @@ class Signature:
     input_types: tuple[str, ...]
     output_types: tuple[str, ...]
     max_inputs: int
-    max_outputs: int
     allowed_types: Mapping[str, frozenset[ir.DataType]]
     attributes: Mapping[str, Attribute]
 
@@ -64,7 +63,6 @@ def signature_of(op_type: str, opset: int, domain: str = "") -> Signature | None
         input_types=tuple(formal.type_str for formal in schema.inputs),
         output_types=tuple(formal.type_str for formal in schema.outputs),
         max_inputs=schema.max_input,
-        max_outputs=schema.max_output,
         allowed_types={
             formal.type_str: frozenset(_TENSOR_TYPES[text] for text in formal.types if text in _TENSOR_TYPES)
             for formal in (*schema.inputs, *schema.outputs)

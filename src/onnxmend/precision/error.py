@@ -19,11 +19,10 @@ from onnxmend.precision.result import OutputError
 from onnxmend.rewriting import Workspace
 from onnxmend.verification.outputs import Decoder
 from onnxmend.verification.runner import Outputs
-from onnxmend.verification.tolerance import rms
+from onnxmend.verification.tolerance import SMALLEST_SCALE, rms
 
 # A row with more values is a picture, such as a mask, and plays no part in finding its partner.
 _WIDEST_KEY = 128
-_SMALLEST_SCALE = 1e-3
 Pair = tuple[Array, Array]
 
 
@@ -161,4 +160,4 @@ def _gaps(want: Array, got: Array) -> Array:
 
 def _scale(array: Array, axis: int | None = None) -> Array:
     sizes = np.abs(array if array.dtype == np.float32 else array.astype(np.float64))
-    return np.asarray(sizes.max(axis, initial=_SMALLEST_SCALE, where=np.isfinite(sizes)))
+    return np.asarray(sizes.max(axis, initial=SMALLEST_SCALE, where=np.isfinite(sizes)))

@@ -16,7 +16,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxmend.lowerings.elementwise.integers import promoted
-from onnxmend.lowerings.retyping.objections import type_name
+from onnxmend.model.bindings import type_name
 from onnxmend.rewriting import Emitter, Fault, NodeRule, Site, Stage, Tensor
 
 _T = ir.DataType

@@ -33,7 +33,7 @@ from onnxmend.lowerings import lower
 from onnxmend.lowerings.elementwise.arithmetic import integer_product, power
 from onnxmend.lowerings.elementwise.integers import INT32, INT64, differ
 from onnxmend.lowerings.elementwise.reductions import restate_reduction
-from onnxmend.lowerings.retyping.objections import type_name
+from onnxmend.model.bindings import type_name
 from onnxmend.rewriting import Emitter, Fault, NodeRule, Replacement, Site, Stage, Tensor
 
 _BOOL = (ir.DataType.BOOL,)

@@ -18,7 +18,7 @@ from onnxmend.verification.inner import VALUES_PER_PASS, cut, fetch, inner_tenso
 from onnxmend.verification.interface import Array, Feed
 from onnxmend.verification.runner import Outputs
 from onnxmend.verification.subject import Subject
-from onnxmend.verification.tolerance import check_arrays
+from onnxmend.verification.tolerance import check_arrays, corner
 
 _DECIDES = frozenset({"ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK"})
 # Their results are floats that jump, so the values to compare lie before them.
@@ -40,11 +40,11 @@ def run_from_same_scores(
     wanted = {twin: ours[name] for twin, name in twins.items() if _fits(ours[name], theirs[twin])}
     starts = {twin: np.array(theirs[twin]) for twin in wanted}
     for twin, values in wanted.items():
-        starts[twin][_corner(values)] = values
+        starts[twin][corner(values)] = values
     candidate, restart = cut(repaired, starts)
     got = repaired.runner.run_variant(candidate, [feed | restart])[0]
     arrives = all(
-        _fits(values, got[twin]) and check_arrays(twin, values, got[twin][_corner(values)], tolerance).ok
+        _fits(values, got[twin]) and check_arrays(twin, values, got[twin][corner(values)], tolerance).ok
         for twin, values in wanted.items()
     )
     return got if arrives else None
@@ -75,7 +75,3 @@ def _fits(values: Array, room: Array) -> bool:
     """Whether the repair's tensor can be the original's, perhaps with padding after it."""
     alike = values.dtype == room.dtype and values.ndim == room.ndim
     return alike and all(a <= b for a, b in zip(values.shape, room.shape, strict=True))
-
-
-def _corner(values: Array) -> tuple[slice, ...]:
-    return tuple(map(slice, values.shape))

@@ -16,7 +16,7 @@ from onnxmend.verification.interface import Array, Feed
 from onnxmend.verification.result import OutputCheck
 from onnxmend.verification.runner import CannotRun, Outputs
 from onnxmend.verification.tails import Tail, tensors_of
-from onnxmend.verification.tolerance import check_arrays
+from onnxmend.verification.tolerance import check_arrays, corner
 
 
 class CannotSteer(OnnxmendError):
@@ -104,7 +104,7 @@ class Steering:
         ours, theirs = self._original.values[name], self._repaired.values.get(twin)
         if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and ours.ndim == theirs.ndim):
             return False
-        return check_arrays(name, ours, np.asarray(theirs[_block(ours)]), self._comparison.tolerance).ok
+        return check_arrays(name, ours, np.asarray(theirs[corner(ours)]), self._comparison.tolerance).ok
 
     def _share_operands(self) -> None:
         """The last bits of a box can tip an overlap, so the repair goes on from the original's."""
@@ -163,11 +163,7 @@ def _side_by_side(boxes: Array) -> Array:
     return np.asarray(low + corners * (float(finite.max()) - low), boxes.dtype).reshape(boxes.shape)
 
 
-def _block(array: Array) -> tuple[slice, ...]:
-    return tuple(map(slice, array.shape))
-
-
 def _placed(array: Array, padded: Array) -> Array:
     result = padded.copy()
-    result[_block(array)] = array
+    result[corner(array)] = array
     return result

@@ -12,7 +12,7 @@ from onnxmend.verification.result import OutputCheck
 
 RELATIVE = 1e-3
 RELATIVE_IN_HALF_PRECISION = 1e-2
-_SMALLEST_SCALE = 1e-3  # below it, an output is rounding noise around zero
+SMALLEST_SCALE = 1e-3  # below it, an output is rounding noise around zero
 
 
 @dataclass(frozen=True)
@@ -78,5 +78,10 @@ def _same(want: Array, got: Array, tolerance: float | None) -> Array:
         return np.asarray(np.isclose(got, want, relative, 0.1 * relative * _scale(want), equal_nan=True))
 
 
+def corner(array: Array) -> tuple[slice, ...]:
+    """Where `array` lies in a padded copy of it."""
+    return tuple(map(slice, array.shape))
+
+
 def _scale(array: Array) -> float:
-    return float(np.abs(array[np.isfinite(array)], dtype=np.float64).max(initial=_SMALLEST_SCALE))
+    return float(np.abs(array[np.isfinite(array)], dtype=np.float64).max(initial=SMALLEST_SCALE))

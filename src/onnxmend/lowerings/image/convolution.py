@@ -12,7 +12,7 @@ from onnxmend.lowerings.image.sampling import (
     zero_padded_taps,
 )
 from onnxmend.lowerings.image.windows import Geometry, Windows, fold, shared_out, slide, unfold
-from onnxmend.lowerings.positions import element, length_of
+from onnxmend.lowerings.positions import listed
 from onnxmend.lowerings.registry import lowering
 from onnxmend.rewriting import Emitter, Site, Size, Tensor
 
@@ -90,7 +90,7 @@ def deform_conv(site: Site, g: Emitter) -> Tensor:
 
 @lowering("Col2Im")
 def col2im(site: Site, g: Emitter) -> Tensor:
-    return fold(g.input(), slide(site, g, _entries(g.input(1)), _entries(g.input(2))))
+    return fold(g.input(), slide(site, g, listed(g.input(1)), listed(g.input(2))))
 
 
 def _filtered(columns: Tensor, weights: Tensor, groups: int) -> Tensor:
@@ -99,7 +99,3 @@ def _filtered(columns: Tensor, weights: Tensor, groups: int) -> Tensor:
     matrices = weights.reshape([1, groups, filters // groups, rows // groups])
     product = matrices @ columns.reshape([batch, groups, rows // groups, g.product(counts)])
     return product.reshape([batch, filters, *counts])
-
-
-def _entries(vector: Tensor) -> list[Size]:
-    return [element(vector, entry) for entry in range(length_of(vector))]

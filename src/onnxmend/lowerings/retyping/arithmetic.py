@@ -18,7 +18,7 @@ from onnxmend.lowerings.elementwise.integers import (
 )
 from onnxmend.lowerings.retyping.casts import exposes_sign, leaving
 from onnxmend.lowerings.retyping.groups import ANY_VARIABLE, Group
-from onnxmend.lowerings.retyping.objections import type_name
+from onnxmend.model.bindings import type_name
 from onnxmend.rewriting import Decline, Emitter, Replacement, Site, Tensor
 
 

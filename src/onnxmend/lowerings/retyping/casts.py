@@ -13,7 +13,7 @@ from onnxmend.lowerings.elementwise.integers import (
     times_power_of_two,
     wrapped,
 )
-from onnxmend.lowerings.retyping.objections import type_name
+from onnxmend.model.bindings import type_name
 from onnxmend.rewriting import Decline, Emitter, Site, Tensor
 
 _T = ir.DataType

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxmend.analysis.kernels import MOVERS
 from onnxmend.lowerings.retyping.groups import Group, groups_of
+from onnxmend.model.bindings import type_name
 from onnxmend.model.graphs import subgraphs
 from onnxmend.rewriting import Fault, Site, Workspace
 from onnxmend.rewriting.workspace import is_literal
@@ -17,10 +18,6 @@ _FEATURES = {_T.BFLOAT16: "bfloat16", _T.BOOL: "bool", _T.DOUBLE: "float64", _T.
 _BINDING_FEATURES = {**_FEATURES, _T.DOUBLE: "float64-io", _T.INT64: "int64-io", _T.UINT8: "uint8-io"}
 _CASTS = ("Cast", "CastLike")
 _TAKE_WIDENED_WEIGHTS = frozenset({*MOVERS, *_CASTS, "GatherElements", "GatherND", "Shape", "Size"})
-
-
-def type_name(dtype: ir.DataType) -> str:
-    return {_T.FLOAT: "float32", _T.DOUBLE: "float64"}.get(dtype, dtype.name.lower())
 
 
 def can_bind(work: Workspace, dtype: ir.DataType) -> bool:

@@ -9,7 +9,8 @@ from onnxmend.analysis import Array, Varies
 from onnxmend.analysis.intervals import interval_of_type, promise
 from onnxmend.lowerings.elementwise.integers import is_bit_pattern
 from onnxmend.lowerings.retyping.groups import Group
-from onnxmend.lowerings.retyping.objections import can_bind, type_name
+from onnxmend.lowerings.retyping.objections import can_bind
+from onnxmend.model.bindings import type_name
 from onnxmend.model.provenance import Origin, origin_of, stamp
 from onnxmend.rewriting import Workspace
 
