@@ -22,6 +22,7 @@ from onnxmend.progress import Progress, silent
 
 T = TypeVar("T")
 
+BUILD_TIME_LIMIT = 240.0
 _STEPS = {"fixed": "Building", "range": "Building the range", "max": "Building the largest shapes"}
 
 
@@ -33,7 +34,7 @@ def build_engine(
     input_values: Samples = (),
     engine: Path | None = None,
     protected: Iterable[Path] = (),
-    time_limit: float = 300,
+    time_limit: float = BUILD_TIME_LIMIT,
     progress: Progress = silent,
     worker: Worker | None = None,
 ) -> BuildResult:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxmend.analysis.outline import outline_of
+from onnxmend.builder.build import BUILD_TIME_LIMIT
 from onnxmend.deployment.inputs import mark_shape_inputs, with_values
 from onnxmend.findings import Finding
 from onnxmend.jetson.request import JetsonInference
@@ -17,7 +18,7 @@ from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.load import ModelSource
 from onnxmend.model.profile import Shapes, make_profile
 from onnxmend.pipeline.adapting import check_contract
-from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, builder_findings, try_builders
+from onnxmend.pipeline.evidence import builder_findings, try_builders
 from onnxmend.pipeline.ignoring import ignoring, known_rules
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.releases import predict_releases

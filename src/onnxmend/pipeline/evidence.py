@@ -24,7 +24,6 @@ from onnxmend.rules import all_rules, builder_rejection
 from onnxmend.targets import Target, resolve_target
 from onnxmend.verification.feeds import generate_feeds
 
-BUILD_TIME_LIMIT = 240.0
 NO_BUILDER = "No builder is installed; pip install 'onnxmend[rtx]' adds one that needs no GPU."
 
 

@@ -17,6 +17,7 @@ import onnx
 
 from onnxmend.analysis.cost import cost_of
 from onnxmend.analysis.outline import outline_of
+from onnxmend.builder.build import BUILD_TIME_LIMIT
 from onnxmend.deployment.folder import StagedKit
 from onnxmend.deployment.inputs import mark_shape_inputs, with_values
 from onnxmend.engine import repair
@@ -36,7 +37,7 @@ from onnxmend.model.renaming import Renames, binding_names, rename_bindings, und
 from onnxmend.model.save import StagedOutput, write_model
 from onnxmend.pipeline.adapting import Adapter
 from onnxmend.pipeline.checking import BUILDER_OFF
-from onnxmend.pipeline.evidence import BUILD_TIME_LIMIT, blamed_node, builder_findings, try_builders
+from onnxmend.pipeline.evidence import blamed_node, builder_findings, try_builders
 from onnxmend.pipeline.halving import Halver
 from onnxmend.pipeline.job import Job
 from onnxmend.pipeline.kits import check_kit_request, write_kit
