@@ -68,11 +68,10 @@ def _index() -> list[str]:
     return [
         "# Rules",
         "Each finding names its rule. `check` and `fix` run the same rules. A rule with a repair can still "
-        "decline a node, and then says why. A finding named `verification` is a failed comparison that could "
-        "not be traced to one rule.",
+        "decline a node, and then says why.",
         _table(("Rule", "Finds", "Has a repair"), rows),
-        "## Causes that only a log shows",
-        "[`explain`](../explain.md) reports these beside the rules.",
+        "## Other causes",
+        "[`explain`](../explain.md) finds these in a log, or a step of `check` or `fix` reports them.",
         _table(("Cause", "Is"), ((f"[{c.name}]({c.name}.md)", c.summary) for c in _other_causes())),
     ]
 

@@ -12,6 +12,10 @@ BLOCKING: tuple[Severity, ...] = ("blocker", "silent")
 FOLDED_AWAY = "Folding constants, or another repair, removed the cause."
 
 
+# The findings of `--for` belong to no rule. Their names are this, a hyphen and a topic.
+CONTRACT = "contract"
+
+
 @dataclass(frozen=True)
 class Finding:
     rule: str

@@ -34,6 +34,14 @@ def test_a_page_is_shown(cli, name):
     assert "In the log" in outcome.out
 
 
+@pytest.mark.parametrize("name", ["fp16", "verification", "contract-pixels"])
+def test_a_finding_that_belongs_to_no_rule_has_a_page(cli, name):
+    outcome = cli(f"explain {name}")
+    assert outcome.status == 0
+    assert name in outcome.out
+    assert "What to do" in outcome.out
+
+
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [

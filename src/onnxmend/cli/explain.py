@@ -15,6 +15,7 @@ from onnxmend.cli import options
 from onnxmend.cli.exits import READY, status_of
 from onnxmend.cli.terminal import print_json, printed_page, progress_line
 from onnxmend.errors import InputError, suggest
+from onnxmend.findings import CONTRACT
 from onnxmend.progress import silent
 from onnxmend.reports.documents import explanation_document, page_document
 
@@ -64,6 +65,8 @@ def _show_page(spelling: str, as_json: bool) -> int:
     from onnxmend.reports.explain import show_catalog_page
 
     name = spelling.lower().replace("_", "-")
+    if name.startswith(f"{CONTRACT}-"):
+        name = CONTRACT
     if name not in (names := catalog.page_names()):
         raise InputError(f"'{spelling}' is neither a log file nor a rule. {suggest(name, names)}")
     if as_json:

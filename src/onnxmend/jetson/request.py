@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from onnxmend.errors import InputError, suggest
-from onnxmend.findings import Finding
+from onnxmend.findings import CONTRACT, Finding
 from onnxmend.jetson.contracts import CONTRACTS, DETECTNET, Contract
 from onnxmend.jetson.pixels import RANGES
 
@@ -59,7 +59,7 @@ class Unsettled(Exception):
         self.advice, self.tensor = advice, tensor
 
     def finding(self, topic: str) -> Finding:
-        return Finding(f"contract-{topic}", "blocker", self.tensor, str(self), advice=self.advice)
+        return Finding(f"{CONTRACT}-{topic}", "blocker", self.tensor, str(self), advice=self.advice)
 
 
 def _check_choice(flag: str, given: str | None, known: Collection[str]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from onnxmend.errors import InputError
-from onnxmend.findings import Finding, Severity
+from onnxmend.findings import CONTRACT, Finding, Severity
 from onnxmend.jetson.classifiers import classifier_head, segmentation_head
 from onnxmend.jetson.contracts import ADAPTED_KEY, DETECTNET, IMAGENET, INPUT, SEGNET, Contract
 from onnxmend.jetson.detectors import detector_head
@@ -134,7 +134,7 @@ def binding_mismatches(model: ir.Model, contract: Contract) -> Iterator[Finding]
 
 
 def _mismatch(topic: str, severity: Severity, tensor: str, message: str, remedy: str) -> Finding:
-    return Finding(f"contract-{topic}", severity, tensor, message, remedy=remedy)
+    return Finding(f"{CONTRACT}-{topic}", severity, tensor, message, remedy=remedy)
 
 
 def _library_mismatches(contract: Contract, target: Target) -> Iterator[Finding]:

@@ -6,18 +6,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from onnxmend.errors import InputError, suggest
+from onnxmend.findings import CONTRACT
 from onnxmend.pipeline.results import CheckReport
 from onnxmend.rules import all_rules
-
-# The findings of `--for` belong to no rule.
-_CONTRACT = "contract-"
 
 
 def known_rules(names: Iterable[str]) -> frozenset[str]:
     wanted = [names] if isinstance(names, str) else list(names)
     known = [rule.name for rule in all_rules()]
     for name in wanted:
-        if name not in known and not name.startswith(_CONTRACT):
+        if name not in known and not name.startswith(f"{CONTRACT}-"):
             raise InputError(f"--ignore names {name!r}, which is no rule. {suggest(name.lower(), known)}")
     return frozenset(wanted)
 
