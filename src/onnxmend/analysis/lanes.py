@@ -117,7 +117,9 @@ def _batch_normalization(op: Operation) -> list[Lane]:
 
 @_lanes("""AveragePool Conv ConvInteger ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool
     GlobalMaxPool GroupNormalization InstanceNormalization LRN LpPool QLinearConv SpaceToDepth""")
-def _by_image(op: Operation) -> list[Lane]:
+@_lanes("Col2Im ImageScaler STFT")
+@_lanes("GroupNorm QLinearAveragePool QLinearGlobalAveragePool", _MICROSOFT)
+def _by_first_axis(op: Operation) -> list[Lane]:
     return _in_place([0])
 
 
@@ -319,12 +321,6 @@ def _dft(op: Operation) -> list[Lane]:
 @_lanes("MeanVarianceNormalization")
 def _mean_variance_normalization(op: Operation) -> list[Lane]:
     return _in_place(_others(op, op.axes() or range(_rank(op))))
-
-
-@_lanes("Col2Im ImageScaler STFT")
-@_lanes("GroupNorm QLinearAveragePool QLinearGlobalAveragePool", _MICROSOFT)
-def _by_first_axis(op: Operation) -> list[Lane]:
-    return _in_place([0])
 
 
 @_lanes("BiasGelu FastGelu Gelu QLinearLeakyRelu QLinearSigmoid QuickGelu", _MICROSOFT)
