@@ -7,7 +7,7 @@ from onnxmend.findings import Finding
 from onnxmend.reports.causes import show_causes
 from onnxmend.reports.page import HEIGHT, WIDTH, Page
 
-LONG_NAME = "StatefulPartitionedCall/Postprocessor/" * 4 + "Where"
+LONG_NAME = "detector/second_stage/post_processing/" * 4 + "Where"
 
 
 def shown(findings, verbose=False):
