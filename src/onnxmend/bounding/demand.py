@@ -20,7 +20,6 @@ def entries_needed(analysis: Analysis, value: ir.Value, axis: int) -> float:
 
     The axis is followed through nodes that treat its entries one by one, up to Slices that cut it.
     """
-    owners = {body: node for node in walk(analysis.model.graph) for body in subgraphs(node)}
     reached, pending, needed = {(value, axis)}, [(value, axis)], 0.0
     partners: list[Place] = []
     while pending:
@@ -28,7 +27,7 @@ def entries_needed(analysis: Analysis, value: ir.Value, axis: int) -> float:
         onward: list[Place] = []
         try:
             if place[0].is_graph_output():
-                onward.append(_out_of_branch(owners, place))
+                onward.append(_out_of_branch(analysis.model, place))
             for node, index in place[0].uses():
                 op = analysis.operation(node)
                 if (end := _cut_at(op, index, place[1])) is not None:
@@ -44,10 +43,11 @@ def entries_needed(analysis: Analysis, value: ir.Value, axis: int) -> float:
     return needed if alone else math.inf
 
 
-def _out_of_branch(owners: dict[ir.Graph, ir.Node], place: Place) -> Place:
+def _out_of_branch(model: ir.Model, place: Place) -> Place:
     value, axis = place
     assert value.graph is not None
-    owner = owners.get(value.graph)
+    owners = (node for node in walk(model.graph) for body in subgraphs(node) if body is value.graph)
+    owner = next(owners, None)
     if owner is None or owner.op_type != "If" or list(value.graph.outputs).count(value) > 1:
         raise NotKnown("all of it is an output")
     return owner.outputs[value.graph.outputs.index(value)], axis

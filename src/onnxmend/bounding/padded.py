@@ -16,8 +16,16 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from onnxmend.analysis import dims
-from onnxmend.bounding.sizes import from_shapes, is_counted, most, plain
-from onnxmend.lowerings.positions import block_beside, dim_of, larger, positions, proven_at_most, smaller
+from onnxmend.bounding.sizes import from_shapes, is_counted, most
+from onnxmend.lowerings.positions import (
+    block_beside,
+    dim_of,
+    larger,
+    plain,
+    positions,
+    proven_at_most,
+    smaller,
+)
 from onnxmend.rewriting import Decline, Operand, Size, Tensor
 
 if TYPE_CHECKING:

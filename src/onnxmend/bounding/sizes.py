@@ -11,7 +11,16 @@ from onnxmend.analysis import Dim, Fact, NotKnown, Varies, dims
 from onnxmend.analysis.facts import object_array
 from onnxmend.analysis.intervals import value_range
 from onnxmend.analysis.symbolic import with_items
-from onnxmend.lowerings.positions import dim_of, element, larger, length_of, proven_at_most, smaller
+from onnxmend.lowerings.positions import (
+    clamped,
+    dim_of,
+    larger,
+    length_of,
+    listed,
+    plain,
+    proven_at_most,
+    smaller,
+)
 from onnxmend.model.graphs import runtime_inputs
 from onnxmend.model.profile import LARGEST_DIMENSION
 from onnxmend.rewriting import Decline, Emitter, Size, Tensor
@@ -38,16 +47,9 @@ def same(left: Size, right: Size) -> bool:
     return dim_of(left) == dim_of(right)
 
 
-def plain(size: Size) -> Size:
-    """As a number, if it is proven to be one."""
-    dim = dim_of(size)
-    return dim if isinstance(dim, int) else size
-
-
 def entries(vector: Tensor) -> list[Size]:
     """The elements of a short integer tensor."""
-    flat = vector.reshape([length_of(vector)])
-    return [element(flat, index) for index in range(length_of(flat))]
+    return listed(vector.reshape([length_of(vector)]))
 
 
 def choose(condition: Tensor, chosen: Size, otherwise: Size) -> Size:
@@ -57,7 +59,7 @@ def choose(condition: Tensor, chosen: Size, otherwise: Size) -> Size:
 
 
 def within(g: Emitter, size: Size, lowest: Size, highest: Size) -> Size:
-    return plain(smaller(g, larger(g, size, lowest), highest))
+    return plain(clamped(g, size, lowest, highest))
 
 
 def steps_over(g: Emitter, span: Size, step: int) -> Size:

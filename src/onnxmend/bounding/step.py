@@ -12,7 +12,8 @@ from onnxmend.analysis import Fact, NotKnown, Operation
 from onnxmend.analysis.operation import Key
 from onnxmend.bounding.assumptions import Assumption
 from onnxmend.bounding.padded import Bounded, Padded
-from onnxmend.bounding.sizes import entries, is_counted, most, plain
+from onnxmend.bounding.sizes import entries, is_counted, most
+from onnxmend.lowerings.positions import plain
 from onnxmend.model.provenance import Origin, origin_of, rule_behind
 from onnxmend.rewriting import Decline, Size, Tensor
 

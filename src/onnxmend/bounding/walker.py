@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxmend.analysis import Mismatch, NotKnown, Varies, dims
 from onnxmend.analysis.facts import INDEX_TYPES
 from onnxmend.bounding.assumptions import Assumption
-from onnxmend.bounding.handlers.lanewise import lanewise
+from onnxmend.bounding.handlers.lanewise import data_of, lanewise
 from onnxmend.bounding.padded import Bounded, Padded, with_static_rooms
 from onnxmend.bounding.siblings import sibling_suppressions
 from onnxmend.bounding.sizes import entries, from_shapes
@@ -136,7 +136,7 @@ class Walker:
     def _copy(self, step: Step) -> list[Tensor]:
         node = step.node
         if not subgraphs(node):
-            return step.again([None if each is None else each.data for each in step.inputs])
+            return step.again(data_of(step.inputs))
         read = [value for value in (*node.inputs, *captured_values(node)) if value is not None]
         rule, self.g.rule = self.g.rule, rule_behind(node)
         renewed = self.g.replay([node], {value: step.made(self[value]).data for value in read})

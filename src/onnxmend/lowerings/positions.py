@@ -147,6 +147,12 @@ def length_of(vector: Tensor) -> int:
     return vector.fact.size
 
 
+def plain(size: Size) -> Size:
+    """As a number, if it is proven to be one."""
+    dim = dim_of(size)
+    return dim if isinstance(dim, int) else size
+
+
 def dim_of(size: Size) -> Dim:
     """What is proven about a number."""
     if isinstance(size, int):

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from onnxmend.bounding.handlers.lanewise import broadcast_length, stretched
 from onnxmend.bounding.padded import Deferred, Padded, padded, room_for
-from onnxmend.bounding.sizes import INT64, from_shapes, is_counted, plain, safe_indices, same, steps_over
+from onnxmend.bounding.sizes import INT64, from_shapes, is_counted, safe_indices, same, steps_over
 from onnxmend.bounding.step import Step, handles
-from onnxmend.lowerings.positions import larger, scalar
+from onnxmend.lowerings.positions import larger, plain, scalar
 from onnxmend.model.provenance import Origin
 from onnxmend.rewriting import Size, Tensor
 

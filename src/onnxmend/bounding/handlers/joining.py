@@ -8,19 +8,9 @@ from collections.abc import Mapping, Sequence
 from onnxmend.analysis import dims
 from onnxmend.bounding.handlers.lanewise import align, lanewise
 from onnxmend.bounding.padded import Padded, never_empty, padded, room_for, with_room
-from onnxmend.bounding.sizes import (
-    entries,
-    from_shapes,
-    is_counted,
-    least,
-    most,
-    plain,
-    safe_indices,
-    same,
-    window,
-)
+from onnxmend.bounding.sizes import entries, from_shapes, is_counted, least, most, safe_indices, same, window
 from onnxmend.bounding.step import Step, Unhandled, handles
-from onnxmend.lowerings.positions import larger, positions, scalar, smaller
+from onnxmend.lowerings.positions import larger, plain, positions, scalar, smaller
 from onnxmend.model.profile import LARGEST_DIMENSION
 from onnxmend.rewriting import Size, Tensor
 

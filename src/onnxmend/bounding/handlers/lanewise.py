@@ -48,7 +48,8 @@ def align(g: Emitter, operands: list[Padded | None], members: Sequence[Member], 
     lengths = {(i, axis): x.length(axis) for i, axis in members if (x := operands[i]) is not None}
     if broadcasts:
         lengths = {member: length for member, length in lengths.items() if not same(length, 1)} or lengths
-    common = (broadcast_length if broadcasts else agreed_length)(g, list(lengths.values()))
+    every = list(lengths.values())
+    common = broadcast_length(g, every) if broadcasts else agreed_length(every)
     for index, axis in lengths:
         x = operands[index]
         assert x is not None
@@ -56,14 +57,14 @@ def align(g: Emitter, operands: list[Padded | None], members: Sequence[Member], 
     return common
 
 
-def agreed_length(g: Emitter, lengths: Sequence[Size]) -> Size:
+def agreed_length(lengths: Sequence[Size]) -> Size:
     """The best known of lengths that are equal in every run that succeeds."""
     return min(lengths, key=lambda length: (is_counted(length), most(length)))
 
 
 def broadcast_length(g: Emitter, lengths: Sequence[Size]) -> Size:
     if never_one := [length for length in lengths if least(length) > 1 or most(length) < 1]:
-        return agreed_length(g, never_one)
+        return agreed_length(never_one)
     common = lengths[0]
     for length in lengths[1:]:
         common = choose(g.as_tensor(common).equals(1), length, common)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from onnxmend.analysis import Dim, dims
 from onnxmend.bounding.padded import Padded, padded, room_for, with_room
-from onnxmend.bounding.sizes import choose, is_counted, least, most, plain, same, within
+from onnxmend.bounding.sizes import choose, is_counted, least, most, same, within
 from onnxmend.bounding.step import Step, handles
-from onnxmend.lowerings.positions import dim_of, larger, positions
+from onnxmend.lowerings.positions import dim_of, larger, plain, positions
 from onnxmend.rewriting import Emitter, Size, Tensor
 
 

@@ -13,13 +13,14 @@ from dataclasses import dataclass, replace
 from onnxmend.analysis.lanes import Lane
 from onnxmend.bounding.handlers.creation import Filled
 from onnxmend.bounding.handlers.joining import pad_amounts, windows
-from onnxmend.bounding.handlers.lanewise import aligned_lanes
+from onnxmend.bounding.handlers.lanewise import aligned_lanes, data_of
 from onnxmend.bounding.padded import Deferred, Padded, padded, room_for
-from onnxmend.bounding.sizes import INT64, is_counted, most, plain, same, window
+from onnxmend.bounding.sizes import INT64, is_counted, most, same, window
 from onnxmend.bounding.step import Step, Unhandled, handles, shortcut
 from onnxmend.lowerings.image.resize_axis import Interpolation, Stretch
+from onnxmend.lowerings.image.resize_lengths import has_sizes, listed_axes
 from onnxmend.lowerings.image.sampling import FLOAT, floor, real
-from onnxmend.lowerings.positions import larger
+from onnxmend.lowerings.positions import larger, plain
 from onnxmend.model.provenance import Origin
 from onnxmend.rewriting import Decline, Size, Tensor
 
@@ -100,13 +101,9 @@ def resize(step: Step) -> Padded | Resampled:
     return Resampled(source, {axis: reader(axis, each) for axis, each in moved.items()}, lengths, g.origin)
 
 
-def _has_sizes(step: Step) -> bool:
-    return (sizes := step.given("sizes")) is not None and sizes.data.fact.size != 0
-
-
 def _stretches(step: Step, x: Padded) -> dict[int, Stretch]:
-    g, axes = step.g, step.axes() or range(x.rank)
-    if _has_sizes(step):
+    g, axes = step.g, listed_axes(step)
+    if has_sizes(step):
         sizes = (plain(larger(g, size, 0)) for size in step.entries("sizes"))
         return {axis: Stretch(x.length(axis), size) for axis, size in zip(axes, sizes, strict=True)}
     scales = step.constant("scales")
@@ -134,8 +131,8 @@ def _in_place(step: Step, x: Padded, stretches: dict[int, Stretch]) -> Padded:
         x = x.filled(0, range(x.rank > 3, x.rank))
     lanes = [Lane(axis, ((0, axis),)) for axis in x.counts]
     operands, _ = aligned_lanes(step, [x, *step.inputs[1:]], lanes)
-    inputs = [None if each is None else each.data for each in operands]
-    if _has_sizes(step):
+    inputs = data_of(operands)
+    if has_sizes(step):
         sizes = [
             x.data.size(axis) if axis in x.counts else room_for(each.new_length)
             for axis, each in stretches.items()

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from onnxmend.analysis import Dim, dims
+from onnxmend.analysis import Dim, Operation, dims
 from onnxmend.lowerings.image.resize_axis import Stretch
 from onnxmend.lowerings.image.sampling import FLOAT, INDEX, floor, real
 from onnxmend.lowerings.positions import element
@@ -20,12 +20,12 @@ _LARGEST_DENOMINATOR = 1024
 _MOST_LENGTHS_TRIED = 1 << 20
 
 
-def has_sizes(site: Site) -> bool:
+def has_sizes(site: Operation) -> bool:
     sizes = site.optional("sizes")
     return sizes is not None and sizes.size != 0
 
 
-def listed_axes(site: Site) -> list[int]:
+def listed_axes(site: Operation) -> list[int]:
     """The axes that `scales`, `sizes` and `roi` speak of."""
     return site.axes() or list(range(len(site.fact().dims)))
 

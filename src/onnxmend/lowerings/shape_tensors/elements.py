@@ -13,7 +13,7 @@ from onnxmend.analysis import Array, Varies, dims
 from onnxmend.analysis.facts import INDEX_TYPES, object_array
 from onnxmend.analysis.kernels import MOVERS
 from onnxmend.analysis.shapes.elementwise import reduced_axes
-from onnxmend.lowerings.positions import dim_of
+from onnxmend.lowerings.positions import dim_of, plain
 from onnxmend.lowerings.shape_tensors import floats, integers
 from onnxmend.lowerings.shape_tensors.floats import Number
 from onnxmend.lowerings.slicing import window
@@ -76,7 +76,7 @@ class Elements:
             result = floats.apply(self.g, op_type, operands, dtype)
         else:
             result = integers.OPERATORS[op_type](self.g, *_wholes(operands))
-        return integers.settled(result) if floats.is_whole(result) else result
+        return plain(result) if floats.is_whole(result) else result
 
     def fold(self, op_type: str, operands: Sequence[Any], dtype: ir.DataType) -> Number:
         result: Number = functools.reduce(lambda a, b: self.apply(op_type, (a, b), dtype), operands)

@@ -8,17 +8,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxmend.analysis import dims
-from onnxmend.lowerings.positions import clamped, dim_of, larger, proven_at_most, size_from_front, smaller
+from onnxmend.lowerings.positions import (
+    clamped,
+    dim_of,
+    larger,
+    plain,
+    proven_at_most,
+    size_from_front,
+    smaller,
+)
 from onnxmend.rewriting import Decline, Emitter, Size
 
 _HIGHEST_POWER = 8
 _LARGEST_SHIFT = 1 << 24
-
-
-def settled(number: Size) -> Size:
-    """A plain int where the number is proven."""
-    dim = dim_of(number)
-    return dim if isinstance(dim, int) else number
 
 
 def is_below(g: Emitter, left: Size, right: Size) -> Size:
@@ -61,7 +63,7 @@ def pick(g: Emitter, options: Sequence[Size], index: Size) -> Size:
     for first in range(0, len(options), most):
         part = options[first : first + most]
         found = g.vector(part).gather(clamped(g, index - first, 0, len(part) - 1))
-        picked = choose(g, settled(is_below(g, index, first)), picked, found) if first else found
+        picked = choose(g, plain(is_below(g, index, first)), picked, found) if first else found
     return picked
 
 
